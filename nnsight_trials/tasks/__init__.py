@@ -1,0 +1,1 @@
+"""Tasks: each turns a seeded `Group` into the `Trial`s that belong together."""

@@ -1,0 +1,31 @@
+"""Which of five concepts was injected?"""
+
+from collections.abc import Iterator
+
+from ..errors import TrialsError
+from ..trial import Injection, Trial, span
+from .task import Group, Task, categories, numbered, positions, wording
+
+
+def options(group: Group) -> list[str]:
+    """The target, then four concepts from four other categories. A bank without categories gives any four."""
+    members = categories(group)
+    if not members:
+        return group.concepts(5)
+    if len(members) < 5:
+        raise TrialsError(f"The task closed-set needs 5 categories or none, and has {len(members)}.")
+    [target] = group.concepts(1)
+    others = group.rng.sample([name for name in members if name != group.bank[target]], 4)
+    return [target, *(group.rng.choice(members[name]) for name in others)]
+
+
+def trials(group: Group) -> Iterator[Trial]:
+    concepts = options(group)
+    sentence = span("text", group.sentences(1)[0])
+    for shift, target in enumerate(positions(5)):
+        cycled = [concepts[(i - shift) % 5] for i in range(5)]
+        prompt = wording(group, "closed-set", sentence=sentence, options=numbered(cycled))
+        yield Trial(prompt, [Injection(concepts[0], "text")], target, positions(5))
+
+
+CLOSED_SET = Task("closed-set", trials, 0.2, "Pick the injected concept from five options")

@@ -1,0 +1,90 @@
+"""What a task is, and the seeded draws that it builds its trials from."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from ..data.materials import Materials
+from ..errors import TrialsError
+from ..trial import Trial, span
+from .grading import Grader, grade_expected
+
+
+class Group:
+    """The stimuli of one group. They depend on the seed, the task and the group's `number` alone.
+
+    `bank` maps each concept to its category, and `rng` is for any further draws.
+    """
+
+    def __init__(self, task: str, number: int, seed: int, materials: Materials) -> None:
+        self.number = number
+        self.rng = Random(f"{seed}/{task}/{number}")
+        self.bank = materials.bank
+        self._task, self._seed, self._materials = task, seed, materials
+
+    def concepts(self, count: int) -> list[str]:
+        """Distinct concepts. From group to group, the first goes through the whole bank before it repeats."""
+        self._need(count, len(self.bank), "concepts")
+        lap, place = divmod(self.number, len(self.bank))
+        order = list(self.bank)
+        Random(f"{self._seed}/{self._task}/lap {lap}").shuffle(order)
+        first = order.pop(place)
+        return [first, *self.rng.sample(order, count - 1)]
+
+    def sentences(self, count: int) -> list[str]:
+        """Distinct neutral sentences."""
+        self._need(count, len(self._materials.sentences), "sentences")
+        return self.rng.sample(self._materials.sentences, count)
+
+    def _need(self, count: int, available: int, what: str) -> None:
+        if available < count:
+            raise TrialsError(f"The task {self._task} needs at least {count} {what}, and has {available}.")
+
+
+@dataclass(frozen=True)
+class Task:
+    """A name, and a function from a `Group` to its trials.
+
+    `reference` is the score of a model that knows nothing. `grade` and `max_new_tokens` apply to trials
+    without choices. `context` replaces the built-in tracing context. With `outlier`, each trial's last
+    injection is the odd one out, and the geometry controls apply instead of the angle controls.
+    """
+
+    name: str
+    trials: Callable[[Group], Iterable[Trial]]
+    reference: float | None = None
+    description: str = ""
+    grade: Grader = grade_expected
+    max_new_tokens: int = 8
+    context: Callable[[Any, dict[str, Any]], Any] | None = None
+    outlier: bool = False
+
+
+@dataclass(frozen=True)
+class ProbedTask(Task):
+    """A task whose records keep the last block's output at the answer position, for the external probe."""
+
+
+def categories(group: Group) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for concept, category in group.bank.items():
+        if category:
+            found.setdefault(category, []).append(concept)
+    return found
+
+
+def wording(group: Group, section: str, key: str = "prompt", **fields: str) -> Any:
+    """A built-in prompt, or list of prompts, with its fields filled in."""
+    prompts = group._materials.prompts
+    text, fields = prompts[section][key], {"told": prompts["common"]["told"].format(), **fields}
+    return [item.format(**fields) for item in text] if isinstance(text, list) else text.format(**fields)
+
+
+def numbered(items: Sequence[str]) -> str:
+    """A list from 1. Each item is a span named by its number, which stays outside the span."""
+    return "\n".join(f"{number}. {span(str(number), item)}" for number, item in enumerate(items, 1))
+
+
+def positions(count: int) -> list[str]:
+    return [str(number) for number in range(1, count + 1)]
