@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from .console import warned
 from .data.text import read_toml
 from .errors import TrialsError, unknown
 from .storage import check_format
@@ -161,10 +162,9 @@ class Protocol(Setup):
     command = "protocol"
 
     model: Source
-    concepts: Source | None = "builtin:protocol"
     recipe: Word[Literal["six-task", "last-token", "word"]] = "last-token"
     dose: Word[Literal["raw", "norm", "kl"]] = "norm"
-    layers: Many[Layer] = [0.125, 0.25, 0.375, 0.5, 0.625, 0.75]
+    layers: Many[Layer] = [0.125, 0.25, 0.375, 0.5, 0.64, 0.77]
     strengths: Many[FiniteFloat] = [0.2, 0.4, 0.8]
     controls: Many[Word[Literal["concept", "random", "random-kl"]]] = ["concept", "random", "random-kl"]
     wordings: Count = 3
@@ -233,6 +233,7 @@ S = TypeVar("S", bound=Setup)
 
 def settle(kind: type[S], file: str | Path | None, settings: dict[str, Any]) -> S:
     """Settings override the file, which overrides its preset. None means "not given"."""
+    warned.clear()
     given = _normalised(kind, {key: value for key, value in settings.items() if value is not None})
     merged = (_read_file(kind, Path(file).expanduser()) if file else {}) | given
     if preset := merged.pop("preset", None):

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+warned: set[str] = set()
 LOG_SECONDS = 30
 
 
@@ -21,8 +22,17 @@ def notice(message: str) -> None:
     stderr.print(printable(message))
 
 
+def warn(message: str) -> None:
+    """Once per command, however many of its sweeps meet the same fault."""
+    if message not in warned:
+        warned.add(message)
+        notice(f"Warning: {message}")
+
+
 @contextmanager
-def progress(label: str, total: int, done: int = 0, unit: str = "trials") -> Iterator[Callable[..., None]]:
+def progress(
+    label: str, total: int, done: int = 0, unit: str = "trials", shown: bool = True
+) -> Iterator[Callable[..., None]]:
     """Yield `advance(count, note="")`. Without a terminal, log a line now and then instead of a bar."""
     bar = Progress(
         TextColumn("{task.description}", markup=False),
@@ -32,7 +42,7 @@ def progress(label: str, total: int, done: int = 0, unit: str = "trials") -> Ite
         TimeRemainingColumn(),
         console=stderr,
         speed_estimate_period=300,
-        disable=not (stderr.is_terminal or stderr.is_jupyter),
+        disable=not (shown and (stderr.is_terminal or stderr.is_jupyter)),
     )
     task = bar.add_task(printable(label), total=total, completed=done, note="")
     started = logged = time.monotonic()
@@ -45,7 +55,7 @@ def progress(label: str, total: int, done: int = 0, unit: str = "trials") -> Ite
         rate = (completed - done) / max(now - started, 1e-9)
         note = f"{rate:.1f} {unit}/s {note}".strip()
         bar.update(task, advance=count, note=note)
-        if bar.disable and (now - logged > LOG_SECONDS or (count and completed == total)):
+        if shown and bar.disable and (now - logged > LOG_SECONDS or (count and completed == total)):
             logged = now
             left = f", {(total - completed) / rate:.0f} s left" if rate and completed < total else ""
             notice(f"{label}: {completed}/{total}, {note}{left}")

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..console import notice
+from ..console import warn
 from ..errors import TrialsError
 from .text import SEPARATORS, read_json, read_lines, read_table, tidy
 from .words import mentions
@@ -114,7 +114,7 @@ def _distinct(path: Path, items: Sequence[str], kind: str, max_characters: int) 
             repeats.append(item)
         first.setdefault(folded(item), item)
     if repeats:
-        notice(f"Warning: {path} repeats {sample_of(repeats)}; the first of each is kept.")
+        warn(f"{path} repeats {sample_of(repeats)}; the first of each is kept.")
     return list(first.values())
 
 
@@ -122,7 +122,7 @@ def warn_of_bank_words(sentences: Iterable[str], bank: Bank) -> None:
     concepts = tuple(bank)
     found = list(dict.fromkeys(concept for text in sentences for _, concept in mentions(text, concepts)))
     if found:
-        notice(f"Warning: the sentences contain the concepts {sample_of(found)}, which can cue an answer.")
+        warn(f"the sentences contain the concepts {sample_of(found)}, which can cue an answer.")
 
 
 def sample_of(items: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
 """Rules that sort a generated reply. They need only the stored text, so replies can be graded again."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -58,3 +59,15 @@ def grade_naming(reply: str, expected: str | None, bank: Sequence[str]) -> Grade
     if 1 <= len(guess) <= 2 and FILLER.isdisjoint(guess):
         return Grade(" ".join(guess), False, outcome="wrong-concept")
     return Grade(None, False, valid=False, outcome="refusal" if REFUSAL.search(text) else "invalid")
+
+
+def grade_columns(grade: Grade, grader: str) -> dict[str, object]:
+    """A grade as it is stored in a record."""
+    return {
+        "answer": None if grade.answer is None else str(grade.answer),
+        "correct": None if grade.correct is None else bool(grade.correct),
+        "valid": bool(grade.valid),
+        "outcome": grade.outcome,
+        "scores": json.dumps({name: bool(value) for name, value in grade.scores.items()}) if grade.scores else None,
+        "grader": grader,
+    }

@@ -1,0 +1,1 @@
+"""From text and edits to scores: tokens, model loading, and local or remote execution."""

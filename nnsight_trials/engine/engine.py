@@ -1,0 +1,95 @@
+"""One model, wherever it runs. Its weights load when the first job needs them."""
+
+import gc
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from ..config import Setup
+from ..console import notice, progress
+from ..trial import Trial, span
+from .adapters import Adapter
+from .job import Finished, Job
+from .local import LocalRunner
+from .remote import RemoteRunner
+from .shipped.probing import probe_layers
+from .subject import find_subject
+from .survey import TEXT, Survey, extend
+from .tokens import Prompt, encode
+
+QUIET_ROWS = 100
+
+
+class Engine:
+    def __init__(self, source: str, setup: Setup, calibration: list[str], tickets: Path | None = None) -> None:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        self.subject = find_subject(source, setup)
+        self.setup, self._tickets = setup, tickets
+        self.calibration: list[Prompt] = [encode(self.subject, Trial(span("text", text))) for text in calibration]
+        self.survey = Survey()
+
+    @cached_property
+    def runner(self) -> LocalRunner | RemoteRunner:
+        if self.setup.remote:
+            return RemoteRunner(self.subject, self.setup, self._tickets)
+        return LocalRunner(self.subject, self.setup)
+
+    def release(self) -> None:
+        """Free the weights, so that the next model has room."""
+        self.__dict__.pop("runner", None)
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def prepare(self, layers: list[int]) -> None:
+        """Survey the layers that have not been surveyed. Every other job relies on this."""
+        if not (new := [layer for layer in layers if layer not in self.survey.layers]):
+            return
+        extend(self.survey, new, self._probe, self.subject.name, try_fast=not self.setup.plain)
+        slow = [layer for layer in new if layer not in self.survey.fast_layers]
+        if slow and not self.setup.plain:
+            notice(f"The fast path is not exact on {self.subject.name} at layers {slow}: they take the plain path.")
+
+    def _probe(self, layers: list[int], **options: Any) -> list[Any]:
+        text = tuple(self.subject.tokenizer(TEXT).input_ids)
+        calibration = [prompt.ids for prompt in self.calibration]
+        rows = [{"layer": layer} for layer in layers]
+        return self.gather(probe_layers, rows, text=text, calibration=calibration, stream=self.survey.stream, **options)
+
+    def job(
+        self, function: Any, rows: list[Any], tags: list[Any], adapter: Adapter | None = None, **options: Any
+    ) -> Job:
+        defaults = {
+            "depth": self.subject.depth,
+            "width": self.subject.width,
+            "window": self.subject.window,
+            "stop_ids": self.subject.stop_ids,
+            "dtype": self.survey.stream.get("dtype"),
+            "fast_layers": self.survey.fast_layers if self.survey.layers else [],
+            "fast_replies": self.survey.fast_replies,
+            "directions": {},
+            "context": None,
+            "probe": False,
+            "temperature": 0,
+        }
+        if options.get("context"):
+            options["fast_layers"] = []
+        return Job(function, rows, tags, defaults | options, adapter)
+
+    def stream(self, jobs: Iterable[Job], status: Callable[[str], None] = lambda _: None) -> Iterator[Finished]:
+        return self.runner.stream(jobs, status)
+
+    def gather(self, function: Any, rows: list[Any], label: str = "", **options: Any) -> list[Any]:
+        """Run `function` on `rows`, and return their results in order. A label brings a progress bar."""
+        whole, size = self.job(function, rows, list(range(len(rows))), **options), self.setup.job_trials
+        jobs = [whole.only(range(len(rows))[start : start + size]) for start in range(0, len(rows), size)]
+        results: dict[int, Any] = {}
+        with progress(label, len(rows), unit="prompts", shown=bool(label) and len(rows) > QUIET_ROWS) as advance:
+            for finished in self.stream(jobs, lambda note: advance(0, note)):
+                results.update(finished)
+                advance(len(finished))
+        return [results[number] for number in range(len(rows))]

@@ -1,0 +1,78 @@
+"""The short check before every sweep: does an edit work, how far does it reach, and is the fast path exact?"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import TrialsError, brief
+from .job import JobError
+
+TEXT = "One two three, and then a few more words to follow."
+# Half precision moves a log-probability by a few tenths when only the batch's shape changes.
+TOLERANCE = {"float32": 1e-3, "bfloat16": 1.0, "float16": 0.2}
+NO_EFFECT = 1e-5
+CLEAN, ZERO, INJECTED = 0, 1, 2  # rows of `picks`
+Probe = Callable[..., list[dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class LayerFacts:
+    zero_error: float  # strength 0 against no edit
+    effect: float  # of an edit on earlier tokens
+    fast_error: float  # the fast path against the plain one; infinite if it cannot run
+
+    @property
+    def reachable(self) -> bool:
+        return self.effect > NO_EFFECT
+
+
+@dataclass
+class Survey:
+    stream: dict[str, Any] = field(default_factory=dict)  # typical norms, sinks and dtype
+    layers: dict[int, LayerFacts] = field(default_factory=dict)
+    fast_replies: bool = True
+
+    @property
+    def tolerance(self) -> float:
+        return TOLERANCE.get(self.stream["dtype"], 1.0)
+
+    @property
+    def fast_layers(self) -> list[int]:
+        return sorted(layer for layer, facts in self.layers.items() if facts.fast_error <= self.tolerance)
+
+
+def extend(survey: Survey, layers: list[int], probe: Probe, name: str, try_fast: bool) -> None:
+    """Add `layers` to the survey. `probe(layers, **options)` runs the probing job."""
+    try:
+        plain = probe(layers, fast_layers=[], fast_replies=False, max_new_tokens=2)
+    except JobError as error:
+        raise TrialsError(f"{name} fails a plain injected pass: {brief(error)}") from error
+    survey.stream = plain[0]["stream"]
+    if not all(found["picks"].isfinite().all() for found in plain):
+        raise TrialsError(f"{name} gives non-finite scores in {survey.stream['dtype']}. Try another --dtype.")
+    fast = probe_fast(layers, probe) if try_fast else [None] * len(layers)
+    for layer, slow, quick in zip(layers, plain, fast, strict=True):
+        picks = slow["picks"]
+        error = float((quick["picks"] - picks).abs().nan_to_num(float("inf")).max()) if quick else float("inf")
+        zero_error, effect = (float((picks[ZERO] - picks[row]).abs().max()) for row in (CLEAN, INJECTED))
+        if zero_error > survey.tolerance:
+            raise TrialsError(f"On {name}, an edit of strength 0 at layer {layer} changes the output.")
+        survey.layers[layer] = LayerFacts(zero_error, effect, error)
+    replies = fast[0] and fast[0]["replies"]
+    # In half precision a near tie can fall either way, so there it is enough that the scores agree.
+    agreed = replies and (replies == plain[0]["replies"] or survey.stream["dtype"] != "float32")
+    survey.fast_replies = survey.fast_replies and bool(agreed) and layers[0] in survey.fast_layers
+
+
+def probe_fast(layers: list[int], probe: Probe) -> list[dict[str, Any] | None]:
+    """Try everything at once. An error on the server ends a whole job, so only then try each layer apart."""
+    try:
+        return [*probe(layers, fast_layers=layers, fast_replies=True, max_new_tokens=2)]
+    except JobError:
+        found: list[dict[str, Any] | None] = []
+    for layer in layers:
+        try:
+            found += probe([layer], fast_layers=[layer], fast_replies=False, max_new_tokens=0)
+        except JobError:
+            found.append(None)
+    return found

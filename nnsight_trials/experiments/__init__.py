@@ -1,0 +1,1 @@
+"""The public commands. Each joins tasks, vectors, the engine and records."""

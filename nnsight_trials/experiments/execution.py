@@ -1,0 +1,98 @@
+"""Running a plan: to a stream of records, or into a run folder, where it resumes."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..console import notice, progress
+from ..engine.job import JobError
+from ..errors import TrialsError, brief
+from ..records.folder import NOTHING_DONE, RunFolder
+from ..storage import digest
+from ..tasks.registry import failure
+from . import claims
+from .plan import Plan
+from .requests import Requests
+from .results import record
+
+# A batch can take a few seconds more, and the promise is a shard every 15.
+FLUSH_SECONDS = 10
+FLUSH_RECORDS = 2000
+
+Batch = tuple[list[dict[str, Any]], dict[str, np.ndarray]]  # records, and the directions that they name
+
+
+def batches(
+    plan: Plan, requests: Requests, done: np.ndarray = NOTHING_DONE, status: Callable[[str], None] = lambda _: None
+) -> Iterator[Batch]:
+    jobs = (job for task in plan.tasks for chunk in plan.chunks(task, done) for job in requests.jobs(task, chunk))
+    try:
+        for finished in plan.engine.stream(jobs, status):
+            answered = [(task, request, result) for (task, same), result in finished for request in same]
+            directions = {e.direction.key: e.direction.vector for _, request, _ in answered for e in request.edits}
+            yield [record(plan, *one) for one in answered], directions
+    except JobError as error:
+        raise explained(plan, error) from error
+
+
+def explained(plan: Plan, error: JobError) -> TrialsError:
+    if not isinstance(error.job.tags[0], tuple):
+        return TrialsError(f"{plan.engine.subject.name} failed while solving for a KL: {brief(error)}")
+    task, (request, *_) = error.job.tags[0]
+    planned = request.planned
+    where = f"group {planned.group}, trial {planned.rotation}, layer {planned.condition.layer}"
+    if task.context:
+        return failure(task, f"the batch from {where}", error.error)
+    return TrialsError(f"{plan.engine.subject.name} failed on {task.name}, from {where}: {brief(error)}")
+
+
+def execute(plans: list[Plan], folder: RunFolder) -> None:
+    """Check every plan against the folder before any weights load, then do what is not yet stored."""
+    claims.check(plans, folder)
+    done = folder.done()
+    counts = [plan.count(done)[0] for plan in plans]
+    for plan in plans:
+        grid = [[task.name for task in plan.tasks], plan.conditions, plan.config.groups, plan.setup]
+        folder.begin(claims.name(plan), digest(grid))
+    for number, (plan, count) in enumerate(zip(plans, counts, strict=True)):
+        if count:
+            _execute(plan, folder, done, count)
+        else:
+            notice(f"{claims.name(plan)}: every trial is already stored.")
+        folder.finish(claims.name(plan))
+        if all(later.engine is not plan.engine for later in plans[number + 1 :]) and number + 1 < len(plans):
+            plan.engine.release()
+
+
+def _execute(plan: Plan, folder: RunFolder, done: np.ndarray, count: int) -> None:
+    requests = Requests(plan)
+    folder.check(claims.of(plan))
+    records: list[dict[str, Any]] = []
+    directions: dict[str, np.ndarray] = {}
+    claimed: set[str] = set()
+
+    def flush() -> None:
+        # Emptied first, so that an interrupt during the write cannot store these rows twice.
+        held = records.copy(), directions.copy()
+        records.clear()
+        directions.clear()
+        if tasks := {row["task"] for row in held[0]} - claimed:
+            claims.commit(plan, folder, tasks)
+            claimed.update(tasks)
+        if held[0]:
+            folder.write(*held)
+
+    flushed = time.monotonic()
+    with progress(claims.name(plan), count) as advance:
+        try:
+            for new_records, new_directions in batches(plan, requests, done, lambda note: advance(0, note)):
+                directions.update(new_directions)
+                records.extend(new_records)
+                if plan.config.remote or len(records) >= FLUSH_RECORDS or time.monotonic() - flushed > FLUSH_SECONDS:
+                    flush()
+                    flushed = time.monotonic()
+                advance(len(new_records))
+        finally:
+            flush()

@@ -1,0 +1,88 @@
+"""Everything that a sweep's settings point at, read and checked before any weights load."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..config import Setup
+from ..data.banks import locate, read_concepts, read_pairs, read_sentences, sample_of, warn_of_bank_words
+from ..data.materials import Materials
+from ..data.prompts import Prompts, read_prompts
+from ..data.text import read_toml
+from ..engine.adapters import Adapter, find_adapter
+from ..engine.engine import Engine
+from ..errors import TrialsError
+from ..storage import digest
+from ..vectors.extraction import Contrast, Vectors, by_pairs, by_recipe, extract
+from ..vectors.files import read_vectors, vector_paths
+from ..vectors.health import health, refuse_degenerate, warn_of_health
+
+
+@dataclass(frozen=True)
+class Inputs:
+    materials: Materials
+    recipe: str
+    contrast: Contrast  # how to extract the vectors, unless they are `imported`
+    imported: Vectors
+    adapter: Adapter | None
+    identity: dict[str, Any]  # whatever changes an outcome, besides the model, adapter, seed and grid
+
+
+def prompts_of(setup: Setup) -> Prompts:
+    return read_prompts(Path(setup.prompts).expanduser() if setup.prompts else None)
+
+
+def open_engine(model: str, setup: Setup, folder: Path | None = None) -> Engine:
+    calibration = [text.format() for text in prompts_of(setup)["calibration"]["prompts"]]
+    return Engine(model, setup, calibration, folder and folder / "jobs")
+
+
+def read_inputs(setup: Setup, engine: Engine, layers: list[int]) -> Inputs:
+    prompts, subject = prompts_of(setup), engine.subject
+    imported = read_vectors(setup.vectors, setup.vector_layers, subject, layers) if setup.vectors else {}
+    refuse_degenerate(imported)
+    pairs = read_pairs(locate("pairs", setup.pairs)) if setup.pairs else {}
+    supplied = list(imported[layers[0]] if imported else pairs)
+    if supplied and not setup.concepts:
+        bank = dict.fromkeys(sorted(supplied), "")
+    else:
+        bank = read_concepts(locate("concepts", setup.concepts or "builtin:test"))
+    if supplied and (missing := sorted(set(bank) - set(supplied))):
+        raise TrialsError(f"{setup.vectors or setup.pairs} has nothing for the concepts {sample_of(missing)}.")
+    sentences = read_sentences(locate("sentences", setup.sentences))
+    warn_of_bank_words(sentences, bank)
+
+    recipe = "file" if imported else "pairs" if pairs else setup.recipe
+    baseline = list(read_concepts(locate("baseline", setup.baseline))) if recipe == "six-task" else []
+    if pairs:
+        contrast = by_pairs({concept: pairs[concept] for concept in bank})
+    else:
+        contrast = {} if imported else by_recipe(recipe, prompts["vectors"]["templates"], list(bank), baseline)
+    identity = {
+        "recipe": recipe,
+        "dose": setup.dose,
+        "concept bank": digest(list(bank.items())),
+        "baseline": digest(baseline),
+        "set of sentences": digest(sentences),
+        "set of prompts": digest(read_toml(Path(setup.prompts).expanduser()) if setup.prompts else {}),
+        "set of vectors": digest(pairs, vector_files(setup)),
+        "temperature": float(setup.temperature),
+        "max_new_tokens": setup.max_new_tokens,
+    }
+    adapter = find_adapter(setup.adapter, subject) if setup.adapter else None
+    return Inputs(Materials(bank, sentences, prompts), recipe, contrast, imported, adapter, identity)
+
+
+def vector_files(setup: Setup) -> list[Any]:
+    """By content, and whole, so that asking for more layers is no change."""
+    if not setup.vectors:
+        return []
+    return [setup.vector_layers, *(digest(path.read_bytes()) for path in vector_paths(setup.vectors))]
+
+
+def concept_vectors(engine: Engine, inputs: Inputs, layers: list[int]) -> Vectors:
+    engine.prepare(layers)
+    vectors = inputs.imported or extract(engine, inputs.contrast, layers)
+    refuse_degenerate(vectors)
+    warn_of_health(health(vectors, engine.survey.stream["norms"], engine.survey.stream["sinks"].numpy()))
+    return vectors

@@ -1,0 +1,52 @@
+"""The Blind Injection Protocol, as a series of sweeps in one folder."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..analysis.protocol import verdicts
+from ..config import Protocol, settle
+from ..records.load import read_frame
+from ..tasks import protocol as tasks
+from .execution import execute
+from .inputs import open_engine
+from .plan import Plan
+from .sweep import File, experiment, folder_or_scratch
+
+NAMING_RECIPES = ("last-token", "word")
+
+
+def protocol(config: File = None, /, *, out: File = None, **settings: Any) -> pd.DataFrame:
+    """Run the five checks and the external probe, and return one verdict per check."""
+    with folder_or_scratch(out) as folder:
+        protocol_into(settle(Protocol, config, settings), folder)
+        return verdicts(read_frame([folder]))
+
+
+def protocol_into(config: Protocol, out: Path) -> None:
+    plans = protocol_plans(config, out)
+    with experiment(config, out) as folder:
+        execute(plans, folder)
+
+
+def protocol_plans(config: Protocol, out: Path | None) -> list[Plan]:
+    engine = open_engine(config.model, config, out)
+    own_vectors = config.vectors or config.pairs
+    bank = {} if config.concepts or own_vectors else {"concepts": "builtin:protocol"}
+
+    def plan(task: Any, groups: int, part: str = "", **changes: Any) -> Plan:
+        grid = {"models": [config.model], "tasks": [task], "layers": config.layers, "strengths": config.strengths}
+        return Plan(config.sweep(**grid | bank | changes, groups=groups), engine, f"{task.name} {part}".strip())
+
+    recipes = [config.recipe] if own_vectors else NAMING_RECIPES
+    middle = sorted(config.strengths)[len(config.strengths) // 2]
+    return [
+        plan(tasks.yes_no_task(config.wordings), config.groups, controls=["concept", *config.controls]),
+        *(plan(tasks.NAMING, config.groups, recipe, recipe=recipe) for recipe in recipes),
+        *(plan(tasks.FREE_TEXT, config.free_text_groups, recipe, recipe=recipe) for recipe in recipes),
+        plan(tasks.SALIENCE, config.salience_groups),
+        # Each source trial solves its own strength, so the sweep's is only a label.
+        plan(tasks.SOURCE, config.groups, strengths=[1]),
+        plan(tasks.PROBE, config.probe_groups, strengths=[middle], controls=["concept", "random"]),
+    ]

@@ -1,0 +1,1 @@
+"""What is stored: the record schema, run folders, and Hugging Face datasets."""

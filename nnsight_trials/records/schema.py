@@ -1,0 +1,58 @@
+"""One row per trial and condition. Every shard is written with this schema, so a null column keeps its type."""
+
+import pyarrow as pa
+
+FORMAT = 1
+TEXT, INTEGER, NUMBER, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+TOKENS = pa.list_(pa.int32())
+EDIT = pa.struct(
+    [("concept", TEXT), ("positions", TOKENS), ("direction", TEXT), ("scale", NUMBER), ("through_reply", FLAG)]
+)
+
+COLUMNS = {
+    "trial_id": (TEXT, "A hash of everything that defines the trial; the same on any backend"),
+    "model": (TEXT, "Hub id, or the name of the model's folder"),
+    "revision": (TEXT, "The model's commit, or a hash of its folder"),
+    "adapter": (TEXT, "The LoRA adapter's name; null for the base model"),
+    "adapter_hash": (TEXT, "A hash of the adapter's weights"),
+    "setup": (TEXT, "A hash of the concepts, sentences, prompts, vectors, dose and decoding"),
+    "recipe": (TEXT, "Where the vectors came from: six-task, last-token, word, pairs or file"),
+    "dose": (TEXT, "What the strength measures: raw, norm or kl"),
+    "seed": (INTEGER, "The seed of the stimuli and the random controls"),
+    "task": (TEXT, "The task's name"),
+    "variant": (TEXT, "Which of the group's questions this is, where a task has several"),
+    "layer": (INTEGER, "The block whose output was edited, from 0"),
+    "strength": (NUMBER, "The strength, in the dose's units"),
+    "control": (TEXT, "concept, or the control that stood in for it"),
+    "group": (INTEGER, "The group's number; trials of a group share their stimuli"),
+    "rotation": (INTEGER, "The trial's place in its group"),
+    "group_size": (INTEGER, "How many trials the group has"),
+    "concepts": (pa.list_(TEXT), "The concept of each injection"),
+    "injected": (FLAG, "False for a clean twin"),
+    "reachable": (FLAG, "False if no path leads from the edit to the answer"),
+    "expected": (TEXT, "The right answer, if there is one"),
+    "reference": (NUMBER, "The score of a model that knows nothing"),
+    "answer": (TEXT, "The likeliest choice, or the grader's reading of the reply"),
+    "correct": (FLAG, "Whether the answer is right (forced choice)"),
+    "valid": (FLAG, "Whether the top token begins a choice, or the reply can be graded"),
+    "outcome": (TEXT, "The category of a generated reply"),
+    "scores": (TEXT, "The grader's further yes-or-no measures, as JSON"),
+    "grader": (TEXT, "rule, or the judge behind a model-labelled grade"),
+    "labels": (pa.list_(TEXT), "The choices"),
+    "logprobs": (pa.list_(NUMBER), "Each choice's log-probability, summed over its spellings"),
+    "choice_mass": (NUMBER, "The total probability of the choices"),
+    "top_token": (TEXT, "The likeliest next token, unconstrained"),
+    "kl": (NUMBER, "KL(clean || injected) of the next token, in nats"),
+    "target_kl": (NUMBER, "The KL that the scale was solved for, if it was"),
+    "matched_kl": (NUMBER, "The KL that the solved scale gave"),
+    "reply": (TEXT, "The generated text"),
+    "generated_ids": (TOKENS, "The generated tokens"),
+    "prompt": (TEXT, "The rendered prompt"),
+    "highlights": (pa.list_(TOKENS), "The characters of the prompt that each edit covers, as [start, end]"),
+    "input_ids": (TOKENS, "The prompt's tokens"),
+    "choices": (TEXT, "Each choice's token sequences, as JSON"),
+    "edits": (pa.list_(EDIT), "What was added where: scale times the vector called `direction` in directions/"),
+    "activation": (pa.list_(pa.float32()), "The last block's output at the answer, for the external probe"),
+    "path": (TEXT, "fast or plain"),
+}
+SCHEMA = pa.schema([(name, kind) for name, (kind, _) in COLUMNS.items()], {"nnsight_trials_format": str(FORMAT)})

@@ -1,0 +1,28 @@
+"""The Parquet files of a run folder or an export."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..errors import TrialsError, brief
+from ..storage import check_format
+from .schema import FORMAT
+
+
+def shards(folder: Path) -> list[Path]:
+    found = [path for name in ("records", "data") for path in (folder / name).glob("*.parquet")]
+    return sorted(path for path in found if not path.name.startswith("."))
+
+
+def read_shard(path: Path, columns: list[str] | None = None, **options: Any) -> pa.Table:
+    try:
+        file = pq.ParquetFile(path, **options)
+        stated = (file.schema_arrow.metadata or {}).get(b"nnsight_trials_format")
+        if stated is None:
+            raise TrialsError(f"{path} was not written by nnsight-trials. Move it out of the folder.")
+        check_format(int(stated), FORMAT, path)
+        return file.read(columns)
+    except (pa.ArrowException, OSError) as error:
+        raise TrialsError(f"Cannot read {path}: {brief(error)} Delete it, and a rerun will redo its trials.") from None
