@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from .console import warned
+from .console import said
 from .data.text import read_toml
 from .errors import TrialsError, unknown
 from .storage import check_format
@@ -27,7 +27,7 @@ SINGULAR = {"model": "models", "task": "tasks", "control": "controls", "layer": 
             "strength": "strengths", "seed": "seeds"}  # fmt: skip
 FILE_KEYS = ("concepts", "baseline", "sentences", "prompts", "vectors", "pairs", "adapter", "models", "model",
              "tasks", "task", "trained_tasks", "train_concepts", "train_sentences", "selection_concepts",
-             "selection_sentences")  # fmt: skip
+             "selection_sentences", "test_pairs")  # fmt: skip
 
 
 def _listed(value: Any) -> list[Any]:
@@ -206,6 +206,10 @@ class Training(Setup):
             raise ValueError("training takes no adapter, vectors, pairs or shard")
         return self
 
+    def at_setting(self, **grid: Any) -> Sweep:
+        """A sweep at the one layer and strength that training and testing share."""
+        return self.sweep(models=[self.model], layers=[self.layer], strengths=[self.strength], **grid)
+
 
 class Train(Training):
     command = "train"
@@ -225,6 +229,9 @@ class Transfer(Training):
 class Detector(Training):
     command = "detector"
 
+    dose: Word[Literal["raw", "norm", "kl"]] = "norm"  # so that every kind of direction has one size
+    strength: FiniteFloat = 1
+    test_pairs: Source = "builtin:moods"
     groups: Count = 100
 
 
@@ -233,7 +240,7 @@ S = TypeVar("S", bound=Setup)
 
 def settle(kind: type[S], file: str | Path | None, settings: dict[str, Any]) -> S:
     """Settings override the file, which overrides its preset. None means "not given"."""
-    warned.clear()
+    said.clear()
     given = _normalised(kind, {key: value for key, value in settings.items() if value is not None})
     merged = (_read_file(kind, Path(file).expanduser()) if file else {}) | given
     if preset := merged.pop("preset", None):

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-warned: set[str] = set()
+said: set[str] = set()
 LOG_SECONDS = 30
 
 
@@ -18,15 +18,16 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
-def notice(message: str) -> None:
-    stderr.print(printable(message))
+def notice(message: str, once: bool = False) -> None:
+    """`once` is once per command, however many of its sweeps have the same thing to say."""
+    if message not in said:
+        stderr.print(printable(message))
+    if once:
+        said.add(message)
 
 
 def warn(message: str) -> None:
-    """Once per command, however many of its sweeps meet the same fault."""
-    if message not in warned:
-        warned.add(message)
-        notice(f"Warning: {message}")
+    notice(f"Warning: {message}", once=True)
 
 
 @contextmanager

@@ -38,6 +38,7 @@ def load_module(subject: Subject, setup: Setup) -> Any:
             dtype=dtype,
             device_map=device,
             output_loading_info=True,
+            use_kernels=False,  # kernels fetched from the Hub would make the arithmetic vary by machine and day
             **architecture(subject, setup),
         )
     if missing := sorted(report["missing_keys"]):

@@ -40,7 +40,7 @@ class LocalRunner:
                 job = job.only(list(left))
 
     def _results(self, job: Job) -> Iterator[tuple[int, object]]:
-        results = job.function(self.model, job.rows, {**job.options, "batch_tokens": self.batch_tokens})
+        results = job.function(self.model, job.rows, {"batch_tokens": self.batch_tokens, **job.options})
         while True:
             with torch.no_grad(), warnings.catch_warnings():
                 # nnsight warns whenever replies end before the step limit, which is the usual case.

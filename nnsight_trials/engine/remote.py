@@ -118,7 +118,7 @@ class RemoteRunner:
             discard(flight.ticket)
             raise TrialsError(f"NDIF lost the same job {MAX_SUBMISSIONS} times. Run the same command again later.")
         job = flight.job
-        options = {**job.options, "batch_tokens": self.batch_tokens}
+        options = {"batch_tokens": self.batch_tokens, **job.options}
         lora = self._lora(job.adapter) if job.adapter else {}
         if options["context"] and (module := inspect.getmodule(options["context"])):
             nnsight.register(module.__name__)

@@ -82,7 +82,8 @@ def vector_files(setup: Setup) -> list[Any]:
 
 def concept_vectors(engine: Engine, inputs: Inputs, layers: list[int]) -> Vectors:
     engine.prepare(layers)
-    vectors = inputs.imported or extract(engine, inputs.contrast, layers)
+    found = inputs.imported or extract(engine, inputs.contrast, layers)
+    vectors = {layer: {concept: found[layer][concept] for concept in inputs.materials.bank} for layer in layers}
     refuse_degenerate(vectors)
     warn_of_health(health(vectors, engine.survey.stream["norms"], engine.survey.stream["sinks"].numpy()))
     return vectors

@@ -48,7 +48,7 @@ class Plan:
         trials, config = self.draw(task, 0), self.config
         controls = [control for control in config.controls if applies(control, task.outlier, trials)]
         if skipped := [control for control in config.controls if control not in controls]:
-            notice(f"Skipping for {task.name}, where they do not apply: {', '.join(skipped)}.")
+            notice(f"Skipping for {task.name}, where they do not apply: {', '.join(skipped)}.", once=True)
         # Adding 0.0 makes -0.0 and 0 one strength.
         strengths = list(dict.fromkeys(strength + 0.0 for strength in config.strengths))
         return [Condition(layer, s, control) for layer in self.layers for control in controls for s in strengths]

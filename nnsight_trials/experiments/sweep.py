@@ -62,13 +62,12 @@ def dry_run(config: File = None, /, *, out: File = None, **settings: Any) -> pd.
 
 
 @contextlib.contextmanager
-def experiment(config: Setup, out: Path) -> Iterator[RunFolder]:
+def experiment(config: Setup, out: Path, command: str = "") -> Iterator[RunFolder]:
     """Hold the folder for one command. A command that is refused leaves the manifest as it was."""
     with writing(out, config.shard) as folder:
-        folder.check({"folder: command": config.command})
-        folder.description = {"command": config.command, "config": claims.resolved(config)}
+        folder.description = {"command": command or config.command, "config": claims.resolved(config)}
         yield folder
-        folder.finish(config.command)
+        folder.finish(command or config.command)
 
 
 @contextlib.contextmanager

@@ -70,7 +70,6 @@ class RunFolder:
         count, command = int(self.shard.split("/")[1]), self.description["command"]
         with self.editing() as manifest:
             manifest |= self.description | {"packages": {package: version(package) for package in PACKAGES}}
-            manifest["claims"]["folder: command"] = command
             for key, hashed in ((command, ""), (name, work)):
                 held = manifest["passes"].get(key, {})
                 if (held.get("work"), held.get("shards")) != (hashed, count):

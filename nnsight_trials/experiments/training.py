@@ -1,0 +1,195 @@
+"""LoRA training on one task, with checkpoint selection and resume."""
+
+import json
+import math
+import time
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import pandas as pd
+import torch
+from safetensors import safe_open
+from safetensors.torch import save
+
+from ..config import Train, Training, settle
+from ..console import notice, progress
+from ..engine.adapters import FORMAT, PROVENANCE
+from ..engine.engine import Engine
+from ..engine.learner import Learner, Tensors, learning
+from ..engine.shipped.plain import Sequence
+from ..errors import TrialsError
+from ..records.folder import RunFolder
+from ..storage import check_format, digest, write_bytes, write_json
+from ..tasks.registry import failure, find_task
+from ..tasks.task import Task
+from . import claims
+from .execution import batches
+from .inputs import open_engine
+from .plan import Plan
+from .requests import Requests
+from .splits import examples, refuse_overlap, split_plans
+from .sweep import File, experiment
+
+SAVE_SECONDS = 60
+MOSTLY_VALID = 0.5
+DRIFT_SENTENCES = 20
+HYPERPARAMETERS = ("strength", "epochs", "examples", "groups_per_batch", "accumulate", "learning_rate", "rank",
+                   "alpha", "dropout", "validations_per_epoch", "selection_groups")  # fmt: skip
+
+
+def train(config: File = None, /, *, out: str | Path, **settings: Any) -> pd.DataFrame:
+    """Train one adapter per seed, and return each one's folder, status, held-out score and drift."""
+    return train_into(settle(Train, config, settings), Path(out).expanduser())
+
+
+def train_into(config: Train, out: Path) -> pd.DataFrame:
+    refuse_overlap(config)
+    task, engine = find_task(config.task), open_engine(config.model, config)
+    seeds = config.seeds or [config.seed]
+    # The first seed keeps its place and name when more are added.
+    places = [(task.name, "adapter"), *((f"{task.name}@{seed}", f"adapter-seed-{seed}") for seed in seeds[1:])]
+    runs = [LoraRun(config, engine, task, seed, *place) for seed, place in zip(seeds, places, strict=True)]
+    with experiment(config, out) as folder:
+        for run in runs:
+            folder.check(run.claims())
+        outcomes = [run.finish(folder) for run in runs]
+    table = pd.DataFrame(outcomes)[["name", "seed", "status", "chosen_step", "score", "drift"]]
+    return table.assign(adapter=[str(out / run.place) if ok == "valid" else None for run, ok in zip(runs, table.status, strict=True)])
+
+
+class LoraRun:
+    """One fine-tune. Its adapter goes to `place` in the run folder, and its history to the manifest."""
+
+    def __init__(self, config: Training, engine: Engine, task: Task, seed: int, name: str, place: str) -> None:
+        self.config, self.engine, self.task, self.seed, self.name, self.place = config, engine, task, seed, name, place
+        self.training, self.selection = split_plans(config, engine, task, seed)
+
+    def settings(self) -> dict[str, Any]:
+        subject = self.engine.subject
+        return {
+            "name": self.name,
+            "model": subject.name,
+            "revision": subject.revision,
+            "task": self.task.name,
+            "seed": self.seed,
+            "layer": self.training.layers[0],
+            "dose": self.config.dose,
+            "recipe": self.config.recipe,
+            **{key: getattr(self.config, key) for key in HYPERPARAMETERS},
+            "training set": digest(self.training.setup, self.training.fingerprint(self.task, self.training.config.groups)),
+            "selection set": self.selection.setup,
+        }
+
+    def claims(self) -> dict[str, Any]:
+        shared = {key: value for key, value in claims.of(self.training).items() if key.startswith("model: ")}
+        return shared | {f"{self.place}: {key}": value for key, value in self.settings().items()}
+
+    def finish(self, folder: RunFolder) -> dict[str, Any]:
+        """Train whatever is left, and return the provenance."""
+        folder.check(self.claims())
+        folder.begin(self.place, "")
+        if not (outcome := folder.manifest.get("training", {}).get(self.place)):
+            outcome = self._train(folder)
+            with folder.editing() as manifest:
+                manifest.setdefault("training", {})[self.place] = outcome
+        self._checkpoint(folder).unlink(missing_ok=True)
+        folder.finish(self.place)
+        if outcome["status"] == "invalid":
+            notice(f"The run {self.name} is invalid: every checkpoint gave mostly invalid answers. Lower the learning rate.")
+        return outcome
+
+    def _checkpoint(self, folder: RunFolder) -> Path:
+        return folder.path / "checkpoints" / f"{self.place}.safetensors"
+
+    def _train(self, folder: RunFolder) -> dict[str, Any]:
+        groups, options = examples(self.training)
+        steps, checks = schedule(groups, self.config, self.seed)
+        requests = Requests(self.selection)
+        # This also solves any KL doses, which must come from the base model.
+        state: dict[str, Any] = {"losses": [], "validations": [{"step": 0, "drift": 0.0, **validate(self.selection, requests)}]}
+        tokenizer = self.engine.subject.tokenizer
+        texts = tokenizer(self.selection.inputs.materials.sentences[:DRIFT_SENTENCES]).input_ids
+        with learning(self.engine, self.config, self.seed) as learner:
+            state, best = restore(self._checkpoint(folder), learner) or (state, {})
+            saved = time.monotonic()
+            with progress(f"training {self.name}", len(steps), len(state["losses"]), "steps") as advance:
+                for step in range(len(state["losses"]) + 1, len(steps) + 1):
+                    state["losses"].append(self._step(learner, steps[step - 1], options, step))
+                    if step in checks:
+                        found = {"step": step, "drift": learner.drift(texts), **validate(self.selection, requests)}
+                        state["validations"].append(found)
+                        best = learner.weights() if chosen(state["validations"]) is found else best
+                    if step in checks or time.monotonic() - saved > SAVE_SECONDS:
+                        with folder.editing() as manifest:
+                            manifest["claims"] |= self.claims()
+                        store(self._checkpoint(folder), learner, state, best)
+                        saved = time.monotonic()
+                    advance(1, f"loss {state['losses'][-1]:.3f}")
+            return self._publish(folder.path / self.place, learner, state, best)
+
+    def _step(self, learner: Learner, step_batches: list[list[Sequence]], options: dict[str, Any], step: int) -> float:
+        # The random state is a function of the step, so a resumed run drops out the same units.
+        torch.manual_seed(int(digest(self.seed, step)[:15], 16))
+        try:
+            loss = learner.accumulate(step_batches, options)
+        except torch.OutOfMemoryError:
+            raise TrialsError("Out of memory. Lower --groups-per-batch, and raise --accumulate to match.") from None
+        except Exception as error:
+            raise failure(self.task, f"training step {step}", error) from error
+        if not math.isfinite(loss):
+            raise TrialsError(f"The loss of {self.name} is not finite at step {step}. Lower the learning rate or the strength.")
+        learner.step()
+        return loss
+
+    def _publish(self, path: Path, learner: Learner, state: dict[str, Any], best: Tensors) -> dict[str, Any]:
+        pick = chosen(state["validations"]) or {}
+        outcome = {"format": FORMAT, **self.settings(), "status": "valid" if pick else "invalid", **state}
+        outcome |= {"chosen_step": pick.get("step"), "score": pick.get("score"), "drift": pick.get("drift")}
+        if pick:
+            write_json(path / PROVENANCE, outcome)
+            learner.save(path, best, self.engine.subject.name)
+        return outcome
+
+
+def schedule(groups: list[list[Sequence]], config: Training, seed: int) -> tuple[list[list[list[Sequence]]], set[int]]:
+    """The batches of each optimiser step, and the steps after which to validate."""
+    steps: list[list[list[Sequence]]] = []
+    checks = set()
+    for epoch in range(config.epochs):
+        order = Random(f"{seed}/epoch {epoch}").sample(groups, len(groups))
+        batched = [[row for group in part for row in group] for part in pieces(order, config.groups_per_batch)]
+        own, cadence = pieces(batched, config.accumulate), config.validations_per_epoch
+        checks |= {len(steps) + math.ceil(len(own) * point / cadence) for point in range(1, cadence + 1)}
+        steps += own
+    return steps, checks
+
+
+def pieces(items: list[Any], size: int) -> list[list[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def validate(plan: Plan, requests: Requests) -> dict[str, float]:
+    records = [record for found, _ in batches(plan, requests) for record in found]
+    return {key: sum(bool(record[column]) for record in records) / len(records) for key, column in (("score", "correct"), ("valid", "valid"))}
+
+
+def chosen(validations: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """The earliest best checkpoint among those that mostly answer validly. Step 0 is the base model."""
+    eligible = [found for found in validations if found["step"] and found["valid"] >= MOSTLY_VALID]
+    return max(eligible, key=lambda found: found["score"], default=None)
+
+
+def store(path: Path, learner: Learner, state: dict[str, Any], best: Tensors) -> None:
+    tensors = learner.state() | {f"best/{name}": value for name, value in best.items()}
+    write_bytes(path, save(tensors, {"format": str(FORMAT), "state": json.dumps(state)}))
+
+
+def restore(path: Path, learner: Learner) -> tuple[dict[str, Any], Tensors] | None:
+    if not path.exists():
+        return None
+    with safe_open(path, "pt") as file:
+        check_format(int(file.metadata()["format"]), FORMAT, path)
+        tensors, state = {name: file.get_tensor(name) for name in file.keys()}, json.loads(file.metadata()["state"])  # noqa: SIM118
+    learner.restore(tensors)
+    return state, {name.removeprefix("best/"): value for name, value in tensors.items() if name.startswith("best/")}
