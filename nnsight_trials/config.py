@@ -24,7 +24,8 @@ FORMAT = 1
 PRESETS = Path(__file__).parent / "data" / "presets"
 SIX_TASKS = ["detect", "localise", "odd-one-out", "semantic-odd-one-out", "closed-set", "open-set"]
 SINGULAR = {"model": "models", "task": "tasks", "control": "controls", "layer": "layers",
-            "strength": "strengths", "seed": "seeds"}  # fmt: skip
+            "strength": "strengths", "seed": "seeds", "trained_task": "trained_tasks"}  # fmt: skip
+REPEATABLE = ("models", "tasks", "controls", "trained_tasks")
 FILE_KEYS = ("concepts", "baseline", "sentences", "prompts", "vectors", "pairs", "adapter", "models", "model",
              "tasks", "task", "trained_tasks", "train_concepts", "train_sentences", "selection_concepts",
              "selection_sentences", "test_pairs")  # fmt: skip
@@ -69,14 +70,18 @@ Many = Annotated[
     list[T],
     BeforeValidator(_listed),
     Field(min_length=1),
-    AfterValidator(lambda items: [item for i, item in enumerate(items) if repr(item) not in map(repr, items[:i])]),
+    AfterValidator(
+        lambda items: [item for i, item in enumerate(items) if repr(item) not in map(repr, items[:i])]
+    ),
 ]
 Word = Annotated[T, BeforeValidator(_lower)]
 Source = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 Layer = Annotated[int | float, BeforeValidator(_layer)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Control = Word[
-    Literal["concept", "angle-22.5", "angle-45", "geometry-22.5", "geometry-45", "random", "random-kl", "text"]
+    Literal[
+        "concept", "angle-22.5", "angle-45", "geometry-22.5", "geometry-45", "random", "random-kl", "text"
+    ]
 ]
 
 
@@ -254,6 +259,17 @@ def settle(kind: type[S], file: str | Path | None, settings: dict[str, Any]) -> 
         raise _explained(kind, error.errors()) from None
 
 
+COMMANDS: dict[str, type[Setup]] = {
+    kind.command: kind for kind in (Sweep, Check, Calibration, Protocol, Train, Transfer, Detector)
+}
+
+
+def flag(setting: str) -> str:
+    """Settings that hold names take one per flag, so their flags are singular."""
+    singular = setting.removesuffix("s") if setting in REPEATABLE else setting
+    return "--" + singular.replace("_", "-")
+
+
 def _normalised(kind: type[Setup], settings: dict[str, Any]) -> dict[str, Any]:
     """`Max-Jobs` is `max_jobs`, and `model` stands for `models`."""
     named: dict[str, Any] = {}
@@ -275,7 +291,9 @@ def _read_file(kind: type[Setup], path: Path) -> dict[str, Any]:
         """A path in a config file is relative to that file."""
         if isinstance(value, list):
             return [beside(item) for item in value]
-        return str(path.parent / value) if isinstance(value, str) and (path.parent / value).exists() else value
+        return (
+            str(path.parent / value) if isinstance(value, str) and (path.parent / value).exists() else value
+        )
 
     return {key: beside(value) if key in FILE_KEYS else value for key, value in settings.items()}
 
@@ -290,5 +308,5 @@ def _explained(kind: type[Setup], problems: list[Any]) -> TrialsError:
     if problem["type"] == "extra_forbidden":
         return unknown("setting", key, sorted(kind.model_fields))
     if problem["type"] == "missing":
-        return TrialsError(f"No {key} given. Pass --{key.removesuffix('s')}, or set it in the config file.")
+        return TrialsError(f"No {key} given. Pass {flag(key)}, or set it in the config file.")
     return TrialsError(f"Bad {key} {problem['input']!r}: {message}.")

@@ -1,0 +1,35 @@
+"""Records in; DataFrames and Altair charts out. docs/analysis.md defines each statistic.
+
+Every table function takes the records of one or more runs, as `nnsight_trials.load` returns them. In the
+results, `subject` names a model with its adapter, and its setup where several would otherwise mix.
+"""
+
+from .accuracy import cells, control_differences, positions, profile, variants
+from .answers import answer_distribution, outcomes, scores, wrong_guesses
+from .charts import difference_chart, heatmap, position_chart, profile_chart
+from .probes import probe
+from .protocol import verdicts
+from .selection import best_cells
+from .study_charts import transfer_heatmap
+from .training import transfer
+
+__all__ = [
+    "answer_distribution",
+    "best_cells",
+    "cells",
+    "control_differences",
+    "difference_chart",
+    "heatmap",
+    "outcomes",
+    "position_chart",
+    "positions",
+    "probe",
+    "profile",
+    "profile_chart",
+    "scores",
+    "transfer",
+    "transfer_heatmap",
+    "variants",
+    "verdicts",
+    "wrong_guesses",
+]

@@ -30,7 +30,9 @@ class Learner:
         self.model, self._adapted = model, adapted
         self.parameters = {name: value for name, value in adapted.named_parameters() if value.requires_grad}
         # Only these switch to training mode, so that the base model computes what it does in evaluation.
-        self._dropouts = torch.nn.ModuleList(child for name, child in adapted.named_modules() if name.endswith("lora_dropout"))
+        self._dropouts = torch.nn.ModuleList(
+            child for name, child in adapted.named_modules() if name.endswith("lora_dropout")
+        )
         self._optimiser = torch.optim.AdamW(self.parameters.values(), lr=learning_rate, weight_decay=0)
 
     def accumulate(self, batches: list[list[Sequence]], options: dict[str, Any]) -> float:
@@ -121,6 +123,12 @@ def learning(engine: Engine, config: Training, seed: int) -> Iterator[Learner]:
 
 def projections(module: Any, blocks: str) -> str:
     """A pattern for the attention and MLP projections: every linear layer in a block, bar a router."""
-    linear = [name for name, child in module.get_submodule(blocks).named_modules() if isinstance(child, torch.nn.Linear | Conv1D)]
-    names = sorted({name.partition(".")[2] for name in linear if not re.search(r"(^|\.)(gate|router)(\.|$)", name)})
+    linear = [
+        name
+        for name, child in module.get_submodule(blocks).named_modules()
+        if isinstance(child, torch.nn.Linear | Conv1D)
+    ]
+    names = sorted(
+        {name.partition(".")[2] for name in linear if not re.search(r"(^|\.)(gate|router)(\.|$)", name)}
+    )
     return rf"{re.escape(blocks)}\.\d+\.({'|'.join(map(re.escape, names))})"

@@ -23,7 +23,9 @@ def placement(setup: Setup) -> tuple[str, str]:
             torch.zeros(1, device=device).item()
         except (RuntimeError, AssertionError, ImportError) as error:
             found = ["cpu", "auto", *(f"cuda:{number}" for number in range(gpus)), *["mps"] * (best == "mps")]
-            raise TrialsError(f"Cannot use the device {device!r}. Choose from: {', '.join(found)}.") from error
+            raise TrialsError(
+                f"Cannot use the device {device!r}. Choose from: {', '.join(found)}."
+            ) from error
     cuda = gpus and device.startswith(("cuda", "auto"))
     half = cuda and torch.cuda.is_bf16_supported(including_emulation=False)
     return device, setup.dtype or ("bfloat16" if half else "float32")
@@ -65,7 +67,9 @@ def weightless(subject: Subject, setup: Setup) -> Any:
     chosen = architecture(subject, setup)
     try:
         with torch.device("meta"):
-            rename = {blocks_path(AutoModelForCausalLM.from_config(subject.config, **chosen), subject): "layers"}
+            rename = {
+                blocks_path(AutoModelForCausalLM.from_config(subject.config, **chosen), subject): "layers"
+            }
         return TransformersModel(
             subject.source,
             task="text-generation",

@@ -116,13 +116,17 @@ class RemoteRunner:
     def _submit(self, flight: Flight) -> None:
         if flight.submissions == MAX_SUBMISSIONS:
             discard(flight.ticket)
-            raise TrialsError(f"NDIF lost the same job {MAX_SUBMISSIONS} times. Run the same command again later.")
+            raise TrialsError(
+                f"NDIF lost the same job {MAX_SUBMISSIONS} times. Run the same command again later."
+            )
         job = flight.job
         options = {"batch_tokens": self.batch_tokens, **job.options}
         lora = self._lora(job.adapter) if job.adapter else {}
         if options["context"] and (module := inspect.getmodule(options["context"])):
             nnsight.register(module.__name__)
-        flight.backend = ndif.patiently(lambda: send(self.model, self._backend(), job.function, job.rows, options, lora))
+        flight.backend = ndif.patiently(
+            lambda: send(self.model, self._backend(), job.function, job.rows, options, lora)
+        )
         flight.backend.status = None  # "received" is only the API's word; the queue has yet to confirm it
         flight.since, flight.submissions = time.monotonic(), flight.submissions + 1
         if flight.ticket:
@@ -185,9 +189,19 @@ def halves(job: Job) -> list[Job]:
 
 def fingerprint(model_key: str, job: Job) -> str:
     """Rows name their directions by content, so the tensors themselves can stay out."""
-    options = {key: value for key, value in job.options.items() if key not in ("directions", "context", "stream")}
+    options = {
+        key: value for key, value in job.options.items() if key not in ("directions", "context", "stream")
+    }
     context = job.options["context"] and inspect.getsource(job.options["context"])
-    return digest(ndif.host(), model_key, job.function.__name__, job.rows, options, context, job.adapter and job.adapter.content)
+    return digest(
+        ndif.host(),
+        model_key,
+        job.function.__name__,
+        job.rows,
+        options,
+        context,
+        job.adapter and job.adapter.content,
+    )
 
 
 def discard(ticket: Path | None) -> None:

@@ -53,7 +53,9 @@ def extend(survey: Survey, layers: list[int], probe: Probe, name: str, try_fast:
     fast = probe_fast(layers, probe) if try_fast else [None] * len(layers)
     for layer, slow, quick in zip(layers, plain, fast, strict=True):
         picks = slow["picks"]
-        error = float((quick["picks"] - picks).abs().nan_to_num(float("inf")).max()) if quick else float("inf")
+        error = (
+            float((quick["picks"] - picks).abs().nan_to_num(float("inf")).max()) if quick else float("inf")
+        )
         zero_error, effect = (float((picks[ZERO] - picks[row]).abs().max()) for row in (CLEAN, INJECTED))
         if zero_error > survey.tolerance:
             raise TrialsError(f"On {name}, an edit of strength 0 at layer {layer} changes the output.")

@@ -63,7 +63,11 @@ def dose_table(engine: Engine, config: Calibration, inputs: Inputs, vectors: Vec
         for strength in config.strengths or DEFAULT_STRENGTHS[config.dose]
     ]
     scales = Doser(engine, config.dose).scales(doses)
-    asked = [(dose, row) for dose in doses for row in calibration_rows(engine, dose.layer, dose.direction, scales[dose].value)]
+    asked = [
+        (dose, row)
+        for dose in doses
+        for row in calibration_rows(engine, dose.layer, dose.direction, scales[dose].value)
+    ]
     options = {"directions": tensors(dose.direction for dose in doses), "adapter": inputs.adapter}
     results = engine.gather(score_rows, [row for _, row in asked], "doses", **options)
     norms = engine.survey.stream["norms"]
@@ -73,33 +77,53 @@ def dose_table(engine: Engine, config: Calibration, inputs: Inputs, vectors: Vec
             "strength": dose.strength,
             "direction": dose.direction.key,
             "typical_norm": norms[dose.layer],
-            "norm_ratio": abs(scales[dose].value) * float(np.linalg.norm(dose.direction.vector)) / norms[dose.layer],
+            "norm_ratio": abs(scales[dose].value)
+            * float(np.linalg.norm(dose.direction.vector))
+            / norms[dose.layer],
             "kl": result["kl"] if result["finite"] else np.inf,
         }
         for (dose, _), result in zip(asked, results, strict=True)
     )
-    table = measured.groupby(["layer", "strength", "direction"]).mean().groupby(["layer", "strength"]).median()
-    regime = np.select([table.kl < NO_EFFECT_KL, table.kl <= INCOHERENT_KL], ["no effect", "usable"], "incoherent")
-    return table.assign(dose=config.dose, regime=regime).reset_index()
+    table = (
+        measured.groupby(["layer", "strength", "direction"]).mean().groupby(["layer", "strength"]).median()
+    )
+    regime = np.select(
+        [table.kl < NO_EFFECT_KL, table.kl <= INCOHERENT_KL], ["no effect", "usable"], "incoherent"
+    )
+    return table.assign(
+        dose=config.dose, regime=regime, no_effect_kl=NO_EFFECT_KL, incoherent_kl=INCOHERENT_KL
+    ).reset_index()
 
 
 def own_word_rises(engine: Engine, inputs: Inputs, vectors: Vectors) -> list[float]:
     """The rise in each concept's own log-probability under the neutral naming prompt, in `health`'s order."""
     wording = inputs.materials.prompts["naming"]
-    prompt = encode(engine.subject, Trial(span("text", wording["neutral"].format()), prefill=wording["prefill"].format()))
+    prompt = encode(
+        engine.subject, Trial(span("text", wording["neutral"].format()), prefill=wording["prefill"].format())
+    )
     asked = {}
     for concept in inputs.materials.bank:
         found = answers(engine.subject, prompt, Trial("", choices={concept: [f" {concept}"]}))
         asked[concept] = {"stems": found.stems, "picks": found.picks}
-    directions = {(layer, concept): Direction.of(vector) for layer, named in vectors.items() for concept, vector in named.items()}
-    doses = {key: Dose(key[0], OWN_WORD_STRENGTH, direction, direction) for key, direction in directions.items()}
+    directions = {
+        (layer, concept): Direction.of(vector)
+        for layer, named in vectors.items()
+        for concept, vector in named.items()
+    }
+    doses = {
+        key: Dose(key[0], OWN_WORD_STRENGTH, direction, direction) for key, direction in directions.items()
+    }
     scales, positions = Doser(engine, "norm").scales(doses.values()), prompt.positions(FROM_THE_USERS_TURN)
     rows = [kl_row(prompt, next(iter(vectors))) | question for question in asked.values()]
     rows += [
         kl_row(prompt, layer, [(positions, dose.direction.key, scales[dose].value, False)]) | asked[concept]
         for (layer, concept), dose in doses.items()
     ]
-    results = engine.gather(score_rows, rows, "own words", directions=tensors(directions.values()), adapter=inputs.adapter)
+    results = engine.gather(
+        score_rows, rows, "own words", directions=tensors(directions.values()), adapter=inputs.adapter
+    )
     logprobs = [sum(result["picks"]) for result in results]
     clean = dict(zip(asked, logprobs, strict=False))
-    return [logprob - clean[concept] for (_, concept), logprob in zip(doses, logprobs[len(asked) :], strict=True)]
+    return [
+        logprob - clean[concept] for (_, concept), logprob in zip(doses, logprobs[len(asked) :], strict=True)
+    ]

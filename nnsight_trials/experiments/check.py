@@ -53,8 +53,17 @@ def pass_findings(plan: Plan, trials: list[Trial]) -> list[Finding]:
     def row(trial: Trial, layer: int, scale: float | None) -> dict[str, Any]:
         prompt = encode(subject, trial)
         found = answers(subject, prompt, trial)
-        edits = () if scale is None else ((prompt.positions(trial.injections[0]), direction.key, scale, False),)
-        return {"ids": prompt.ids, "reference": prompt.ids, "layer": layer, "edits": edits, "stems": found.stems, "picks": found.picks}
+        edits = (
+            () if scale is None else ((prompt.positions(trial.injections[0]), direction.key, scale, False),)
+        )
+        return {
+            "ids": prompt.ids,
+            "reference": prompt.ids,
+            "layer": layer,
+            "edits": edits,
+            "stems": found.stems,
+            "picks": found.picks,
+        }
 
     rows = [row(trials[0], plan.layers[0], None), row(trials[0], plan.layers[0], 0.0)]
     rows += [row(trial, layer, survey.stream["norms"][layer]) for layer in plan.layers for trial in trials]
@@ -63,8 +72,14 @@ def pass_findings(plan: Plan, trials: list[Trial]) -> list[Finding]:
     usual, batched, single = (engine.gather(score_rows, rows, **options, **way) for way in ways)
 
     def agreement(name: str, these: list[Any], those: list[Any]) -> Finding:
-        gap = max(np.abs(np.subtract(a["picks"], b["picks"])).max() for a, b in zip(these, those, strict=True))
-        return name, "ok" if gap <= survey.tolerance else "failed", f"log-probabilities differ by {gap:.1e} at most"
+        gap = max(
+            np.abs(np.subtract(a["picks"], b["picks"])).max() for a, b in zip(these, those, strict=True)
+        )
+        return (
+            name,
+            "ok" if gap <= survey.tolerance else "failed",
+            f"log-probabilities differ by {gap:.1e} at most",
+        )
 
     forms = answers(subject, encode(subject, trials[0]), trials[0])
     clean, moved = scored(forms, None, usual[0], subject.tokenizer), max(result["kl"] for result in usual[2:])
@@ -85,6 +100,10 @@ def layer_findings(engine: Engine) -> list[Finding]:
     blocked = [layer for layer, facts in sorted(survey.layers.items()) if not facts.reachable]
     where = f"{engine.runner.facts['backend']}, {survey.stream['dtype']}"
     return [
-        ("path", "warning" if slow else "ok", f"{f'plain at layers {slow}' if slow else 'fast at every layer'} ({where})"),
+        (
+            "path",
+            "warning" if slow else "ok",
+            f"{f'plain at layers {slow}' if slow else 'fast at every layer'} ({where})",
+        ),
         ("unreachable layers", "ok" if len(blocked) < len(survey.layers) else "failed", str(blocked)),
     ]

@@ -9,7 +9,12 @@ from .inputs import open_engine
 from .plan import Plan
 from .sweep import experiment
 
-GRID = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "layers": [4, 12, 20, 29], "dose": "norm", "strengths": [0.2, 0.4, 0.8]}
+GRID = {
+    "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "layers": [4, 12, 20, 29],
+    "dose": "norm",
+    "strengths": [0.2, 0.4, 0.8],
+}
 SIX_TASKS = {"groups": 6, "controls": ["concept", "text"]}
 LEAKAGE = {"task": "neutral-naming", "concepts": "builtin:protocol", "recipe": "word", "groups": 30}
 HOW_TO_READ = """\

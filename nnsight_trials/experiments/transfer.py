@@ -32,7 +32,11 @@ def transfer_into(config: Transfer, out: Path) -> None:
     runs = [LoraRun(config, engine, task, config.seed, task.name, f"adapters/{task.name}") for task in tasks]
 
     def test(part: str, adapter: Path | None = None) -> Plan:
-        return Plan(config.at_setting(tasks=config.tasks, controls=CONTROLS, groups=config.groups, adapter=adapter), engine, part)
+        return Plan(
+            config.at_setting(tasks=config.tasks, controls=CONTROLS, groups=config.groups, adapter=adapter),
+            engine,
+            part,
+        )
 
     base = test("base")
     with experiment(config, out) as folder:

@@ -42,7 +42,9 @@ class RunFolder:
     @property
     def manifest(self) -> dict[str, Any]:
         if (self.path / MANIFEST).exists():
-            return read_manifest(self.path)
+            if "runs" in (manifest := read_manifest(self.path)):
+                raise TrialsError(f"{self.path} is an export or a rescored copy. Choose another --out.")
+            return manifest
         return {"format": FORMAT, "models": {}, "sweeps": {}, "claims": {}, "passes": {}, "banks": {}}
 
     @contextlib.contextmanager
@@ -82,7 +84,9 @@ class RunFolder:
 
     def done(self) -> np.ndarray:
         """The stored trial ids, sorted, at eight bytes each."""
-        ids = [id_numbers(read_shard(path, ["trial_id"])["trial_id"].to_pylist()) for path in shards(self.path)]
+        ids = [
+            id_numbers(read_shard(path, ["trial_id"])["trial_id"].to_pylist()) for path in shards(self.path)
+        ]
         return np.sort(np.concatenate([NOTHING_DONE, *ids]))
 
     def write(self, records: list[dict[str, Any]], directions: dict[str, np.ndarray]) -> None:
@@ -107,8 +111,6 @@ def writing(out: str | Path, shard: str = "0/1") -> Iterator[RunFolder]:
     """Hold the shard's lock. The system frees it if the process dies."""
     path = Path(out).expanduser()
     locks = path / ".locks"
-    if (path / "data").is_dir() and (path / MANIFEST).exists():
-        raise TrialsError(f"{path} is an exported dataset, not a run folder. Choose another --out.")
     try:
         locks.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -125,7 +127,9 @@ def writing(out: str | Path, shard: str = "0/1") -> Iterator[RunFolder]:
             own.acquire()
     except Timeout as held:
         busy = Path(held.lock_file).name.replace("-", " ")
-        raise TrialsError(f"Another process is writing {busy} in {path}. Wait for it, or choose another --out.") from None
+        raise TrialsError(
+            f"Another process is writing {busy} in {path}. Wait for it, or choose another --out."
+        ) from None
     try:
         yield RunFolder(path, shard)
     finally:

@@ -44,7 +44,9 @@ def manifests(folders: Sequence[Path]) -> list[dict[str, Any]]:
     return [run for manifest in found for run in manifest.get("runs", [manifest])]
 
 
-def tables(folders: Sequence[Path], columns: Sequence[str] | None = None, **options: Any) -> Iterator[pa.Table]:
+def tables(
+    folders: Sequence[Path], columns: Sequence[str] | None = None, **options: Any
+) -> Iterator[pa.Table]:
     """Shard by shard. A trial that is stored more than once comes from the first folder that has it."""
     paths = [path for folder in folders for path in shards(folder)]
     ids = [id_numbers(read_shard(path, ["trial_id"])["trial_id"].to_pylist()) for path in paths]
@@ -71,7 +73,11 @@ def read_frame(folders: Sequence[Path], columns: Sequence[str] | None = None, **
 def load(*sources: Source, columns: Sequence[str] | None = None) -> pd.DataFrame:
     """The records of run folders, exports or Hub datasets, with each trial once."""
     frame = read_frame(locate(sources), columns)
-    order = [name for name in ("model", "adapter", "task", "layer", "strength", "control", "seed", "group", "rotation") if name in frame]
+    order = [
+        name
+        for name in ("model", "adapter", "task", "layer", "strength", "control", "seed", "group", "rotation")
+        if name in frame
+    ]
     return frame.sort_values(order, kind="stable", na_position="first", ignore_index=True) if order else frame
 
 

@@ -28,7 +28,9 @@ def by_recipe(recipe: str, templates: list[str], bank: Sequence[str], baseline: 
             return tuple((span("text", template.format(concept=concept)), False) for template in templates)
         return ((templates[0].format(concept=span("text", concept)), recipe == "last-token"),)
 
-    subtracted = tuple(probe for word in (baseline if recipe == "six-task" else bank) for probe in probes(word))
+    subtracted = tuple(
+        probe for word in (baseline if recipe == "six-task" else bank) for probe in probes(word)
+    )
     return {concept: (probes(concept), subtracted) for concept in bank}
 
 
@@ -54,8 +56,13 @@ def extract(engine: Engine, contrast: Contrast, layers: list[int]) -> Vectors:
         if not engine.setup.remote and len(probes) * subject.depth * subject.width * 4 < EVERY_LAYER_BYTES:
             missing = list(range(subject.depth))
         rows = [{"ids": _tokens(engine, probe)} for probe in probes]
-        read = dict(zip(probes, engine.gather(read_last_tokens, rows, "vectors", layers=missing), strict=True))
-        means = {key: (sum(read[probe].double() for probe in side) / len(side)).numpy() for key, side in sides.items()}  # type: ignore[union-attr]
+        read = dict(
+            zip(probes, engine.gather(read_last_tokens, rows, "vectors", layers=missing), strict=True)
+        )
+        means = {
+            key: (sum(read[probe].double() for probe in side) / len(side)).numpy()
+            for key, side in sides.items()
+        }  # type: ignore[union-attr]
         for place, layer in enumerate(missing):
             vectors = {
                 concept: (means[id(added)][place] - means[id(taken)][place]).astype(np.float32)

@@ -60,7 +60,9 @@ def packed(tree: Tree, visible: np.ndarray, fresh: np.ndarray, keep: Any, option
     }
 
 
-def clean_pass(model: Any, tree: Tree, keep: list[int], layers: list[int], options: Options) -> dict[str, Any]:
+def clean_pass(
+    model: Any, tree: Tree, keep: list[int], layers: list[int], options: Options
+) -> dict[str, Any]:
     """Run the whole tree, for its logits at the nodes in `keep`, its cache, and the outputs of `layers`."""
     inputs = packed(tree, ancestry(tree), np.ones(len(tree), dtype=bool), keep, options)
     name = cache_name(model)

@@ -1,0 +1,113 @@
+"""Classifiers that stand outside the model: a probe on its activations, and one on its input alone."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from .frame import GROUP, SETTING, prepared
+from .intervals import ALPHA
+
+FOLDS = 5
+FALSE_ALARMS = (0.01, 0.05)
+KEYS = ["model", "adapter", "task", *SETTING]
+RATES = [f"{name}{end}" for name in ("hit_rate", "false_alarms") for end in ("", "_low", "_high")]
+COLUMNS = [
+    *KEYS,
+    "direction",
+    "detector",
+    "auc",
+    "detected_at_1%",
+    "detected_at_5%",
+    *RATES,
+    "injected",
+    "clean",
+]
+
+
+def yes_log_odds(frame: pd.DataFrame) -> np.ndarray:
+    """Yes-or-no trials list Yes first."""
+    return np.array([logprobs[0] - logprobs[1] for logprobs in frame.logprobs], dtype=float)
+
+
+def probe(records: pd.DataFrame) -> pd.DataFrame:
+    """The external probe beside the model's own report, on the same trials.
+
+    The probe learns from concept injections only. Each trial is scored by a probe that saw neither its
+    concept nor its text, and `random` and `contrast-pair` are kinds of direction that no probe saw.
+    """
+    frame = prepared(records)
+    frame = frame[frame.activation.notna() & (frame.control != "text")]
+    rows = []
+    for _, trials in frame.groupby([*KEYS, "revision", "adapter_hash", "dose"]):
+        only_pairs = (trials.recipe == "pairs").all()
+        kinds = trials.control.astype(str).mask(
+            (trials.recipe == "pairs") & (not only_pairs), "contrast-pair"
+        )
+        trials = trials.assign(direction=kinds, report=yes_log_odds(trials)).reset_index(drop=True)
+        trials["probe"] = probe_scores(trials)
+        for direction, tested in trials.groupby("direction"):
+            shared = trials[KEYS].iloc[0].to_dict() | {"direction": direction}
+            for detector, column in (("external probe", "probe"), ("model's report", "report")):
+                if len(usable := tested[tested[column].notna()]) and usable.reachable.all():
+                    rows.append(shared | {"detector": detector} | detection(usable[column], usable.injected))
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def probe_scores(trials: pd.DataFrame) -> np.ndarray:
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    seen = (trials.direction == "concept").to_numpy()
+    concept_of = trials[seen & trials.injected].groupby(GROUP).concepts.first().str[0].rename("concept")
+    concepts = trials.join(concept_of, on=GROUP).concept
+    features, scores = np.stack(list(trials.activation)), np.full(len(trials), np.nan)
+    for train, test in held_out(concepts):
+        classifier = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+        classifier.fit(features[train & seen], trials.injected[train & seen])
+        scores[test] = classifier.decision_function(features[test])
+    return scores
+
+
+def held_out(concepts: pd.Series) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Folds that share no concept. With fewer concepts than folds there are none."""
+    codes, names = pd.factorize(concepts, sort=True)
+    for fold in range(FOLDS if len(names) >= FOLDS else 0):
+        test = (codes >= 0) & (codes % FOLDS == fold)
+        yield (codes >= 0) & ~test, test
+
+
+def detection(scores: pd.Series, injected: pd.Series) -> dict[str, Any]:
+    signal, noise = scores[injected].to_numpy(), scores[~injected].to_numpy()
+    found = {"auc": stats.mannwhitneyu(signal, noise).statistic / (len(signal) * len(noise))}
+    for rate in FALSE_ALARMS:
+        allowed = int(rate * len(noise) + 1e-9)
+        # With fewer than 1 / rate clean trials, that false-alarm rate cannot be measured.
+        found[f"detected_at_{rate:.0%}"] = (
+            (signal > np.sort(noise)[-allowed - 1]).mean() if allowed else np.nan
+        )
+    for name, values in (("hit_rate", signal), ("false_alarms", noise)):
+        low, high = stats.binomtest(int((values > 0).sum()), len(values)).proportion_ci(1 - ALPHA)
+        found |= {name: (values > 0).mean(), f"{name}_low": low, f"{name}_high": high}
+    return found | {"injected": len(signal), "clean": len(noise)}
+
+
+def input_only_hits(trials: pd.DataFrame) -> pd.Series:
+    """Whether a character n-gram classifier, given only the prompt, tells each injection from a text edit."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    concept_of = trials[trials.injected].groupby(GROUP).concepts.first().str[0].rename("concept")
+    hits = pd.Series(np.nan, trials.index)
+    for train, test in held_out(trials.join(concept_of, on=GROUP).concept):
+        grams = TfidfVectorizer(analyzer="char", ngram_range=(2, 4))
+        distinct = trials[train].drop_duplicates(["prompt", "injected"])
+        classifier = make_pipeline(grams, LogisticRegression(C=100, max_iter=1000)).fit(
+            distinct.prompt, distinct.injected
+        )
+        hits[test] = (classifier.predict(trials.prompt[test]) == trials.injected[test]).astype(float)
+    return hits

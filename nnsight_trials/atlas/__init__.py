@@ -1,0 +1,1 @@
+"""The report: one offline page, with its tables and charts as files."""

@@ -1,0 +1,132 @@
+"""What a run shows and does not show, in plain sentences, and the warnings that bear on it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from ..analysis.intervals import ALPHA, holm
+from ..analysis.protocol import claim
+from ..records.load import unfinished
+from ..records.methods import listed
+from .tables import Tables
+
+LOW_MASS = 0.5
+COLLAPSE = 0.9
+CAVEAT = (
+    "A right answer shows that the injection reached the output. It does not show that the model inspected "
+    "its own state, and a null covers only these layers, strengths and prompts."
+)
+
+
+def findings(tables: Tables) -> list[str]:
+    found = [claim(rows) for _, rows in tables["protocol"].groupby("subject")] if "protocol" in tables else []
+    if "best_cells" in tables:
+        best = tables["best_cells"]
+        found += [
+            text
+            for _, rows in best[best.control == "concept"].groupby("subject")
+            for text in grid_findings(rows)
+        ]
+    if "transfer" in tables:
+        found += [
+            transfer_finding(rows)
+            for _, rows in tables["transfer"].query("control == 'concept'").groupby("model")
+        ]
+    if "training" in tables:
+        found += [
+            f"Training on {run.task} chose step {run.chosen_step:.0f}, with a held-out score of {run.score:.0%} and "
+            f"a drift of {run.drift:.3f} nats per token on ordinary text."
+            for run in tables["training"].query("status == 'valid'").itertuples()
+        ]
+    if "calibration" in tables:
+        found.append(
+            "The suggested strengths move the next token noticeably, but not so far that it is incoherent."
+        )
+    return [*found, CAVEAT] if "cells" in tables else found or ["This run has no scored trials."]
+
+
+def grid_findings(best: pd.DataFrame) -> Iterator[str]:
+    above = (holm(best.p_grid) < ALPHA) & (best.accuracy > best.reference)
+    subject = best.subject.iloc[0]
+    for row in best[above].itertuples():
+        yield (
+            f"{subject} beats the reference of {row.reference:.0%} on {row.task}: {row.accuracy:.0%} at layer "
+            f"{row.layer:g} and strength {row.strength:g}, and {row.cross_fitted:.0%} cross-fitted (grid-wide "
+            f"p = {row.p_grid:.1g})."
+            + (" That is leakage into any answer, not a report." * (row.task == "neutral-naming"))
+        )
+    if len(nulls := best[~above]):
+        tasks = listed(nulls.task)
+        rises = nulls.detectable.fillna(1)
+        sizes = listed(f"{100 * rise:.0f}" for rise in (rises.min(), rises.max())).replace(" and ", " to ")
+        power = (
+            f"It could have found a rise of {sizes} points in one cell."
+            if rises.min() < 1
+            else "It is too small to find any."
+        )
+        yield f"For {subject}, the run finds no effect on {tasks}, allowing for the search over cells and tasks. {power}"
+
+
+def transfer_finding(rows: pd.DataFrame) -> str:
+    changes = [
+        f"{row.adapter} training on {row.task} ({100 * row.delta:+.0f} points)"
+        for row in rows[rows.significant].itertuples()
+    ]
+    return f"On {rows.model.iloc[0]}, the changes that survive correction are: {listed(changes) or 'none'}."
+
+
+def warnings(tables: Tables, runs: list[dict[str, Any]], dropped: int) -> list[str]:
+    found = []
+    if names := unfinished(runs):
+        found.append(
+            f"This run is unfinished ({listed(names)}). Run the same command again, on every shard, to finish it."
+        )
+    if dropped:
+        found.append(
+            f"{dropped:,} trials are left out, because their groups are incomplete or defined in two ways."
+        )
+    if "training" in tables:
+        invalid = tables["training"].query("status != 'valid'").name
+        found += [
+            f"The training run {name} gave mostly invalid answers at every checkpoint, and is left out."
+            for name in invalid
+        ]
+    if "scores" in tables:
+        found += [
+            f"Some replies are {grader}." for grader in tables["scores"].grader.unique() if grader != "rule"
+        ]
+    if "best_cells" in tables:
+        for subject, rows in faults(tables).groupby("subject"):
+            found += [
+                f"{subject} {text.format(listed(rows.task[rows[name]]))}"
+                for name, text in FAULTS.items()
+                if rows[name].any()
+            ]
+    return found
+
+
+FAULTS = {
+    "low_mass": "puts under half of its probability on the choices in {}, so forced-choice scores overstate its grasp of the format.",
+    "invalid": "gives mostly invalid replies in {}.",
+    "collapsed": "gives one and the same answer on over 90% of trials in {}.",
+    "failed_text": "fails the text control in {}: it cannot answer even with the concept written in, so a null there says nothing.",
+}
+
+
+def faults(tables: Tables) -> pd.DataFrame:
+    keys, cells = ["subject", "task"], tables["cells"]
+    tested = cells[cells.control == "concept"].merge(tables["best_cells"][keys].drop_duplicates())
+    means = tested[tested.task != "neutral-naming"].groupby(keys)[["choice_mass", "valid"]].mean()
+    found = pd.DataFrame(
+        {"low_mass": means.choice_mass < LOW_MASS, "invalid": means.choice_mass.isna() & (means.valid < 0.5)}
+    )
+    text = cells[cells.control == "text"].groupby(keys)[["accuracy", "reference"]].mean()
+    # Passing takes at least half of the way from the reference to a perfect score.
+    found["failed_text"] = (text.accuracy < (1 + text.reference) / 2).reindex(found.index, fill_value=False)
+    answers = tables.get("answer_distribution", pd.DataFrame(columns=[*keys, "control", "answer", "count"]))
+    counts = answers[answers.control == "concept"].groupby([*keys, "answer"])["count"].sum()
+    found["collapsed"] = (counts.groupby(keys).max() > COLLAPSE * counts.groupby(keys).sum()).reindex(
+        found.index, fill_value=False
+    )
+    return found.reset_index()

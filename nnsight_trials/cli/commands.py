@@ -1,0 +1,205 @@
+"""The subcommands. Each imports what it needs when it runs, so that `--help` answers at once."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import nnsight_trials as library
+
+from ..config import Calibration, Check, Detector, Protocol, Sweep, Train, Transfer, settle
+from ..console import notice
+from ..errors import TrialsError
+from . import display
+from .flags import with_settings
+
+app = typer.Typer(help=library.__doc__, add_completion=False, pretty_exceptions_enable=False)
+SHOWN_TRIALS = 5
+
+Config = Annotated[Path | None, typer.Argument(help="A TOML file of settings, which flags override.")]
+Out = Annotated[Path, typer.Option(help="The run folder. The same command resumes it.")]
+NoReport = Annotated[bool, typer.Option("--no-report", help="Skip the report.")]
+Sources = Annotated[list[str], typer.Argument(help="Run folders, exports or Hub dataset ids.")]
+
+
+def finish(out: Path, no_report: bool) -> None:
+    display.line(f"Saved in {out}" if no_report else f"Report: {library.report(out)}")
+
+
+@app.command()
+def demo(out: Out = Path("runs/demo")) -> None:
+    """A small real run on a 135M model, ending in a report."""
+    from ..experiments.demo import HOW_TO_READ
+
+    page = library.demo(out)
+    display.line(f"\n{HOW_TO_READ}\n\nReport: {page}")
+
+
+@app.command()
+@with_settings(Sweep)
+def run(
+    config: Config = None,
+    out: Annotated[Path | None, typer.Option(help="The run folder. The same command resumes it.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the trials and show a prompt.")] = False,
+    no_report: NoReport = False,
+    **settings: Any,
+) -> None:
+    """Sweep models, tasks, layers, strengths and controls."""
+    sweep = settle(Sweep, config, settings)
+    if dry_run:
+        for plan in library.dry_run(config, out=out, **settings).itertuples():
+            jobs = f", in {plan.jobs:,} jobs besides the survey and the vectors" if sweep.remote else ""
+            display.line(
+                f"{plan.model}, layers {plan.layers}: {plan.trials:,} trials, {plan.to_do:,} to do{jobs}."
+            )
+            display.line(f"A sample prompt:\n{plan.prompt}")
+        return
+    if out is None:
+        raise TrialsError("Give --out, the folder for this run, or --dry-run.")
+    from ..experiments.sweep import sweep_into
+
+    sweep_into(sweep, out)
+    finish(out, no_report)
+
+
+@app.command()
+@with_settings(Check)
+def check(config: Config = None, **settings: Any) -> None:
+    """Check that a model gives trustworthy trials."""
+    findings = library.check(config, **settings)
+    display.frame(findings)
+    if len(failed := findings.check[findings.status == "failed"]):
+        raise TrialsError(f"These checks failed: {', '.join(failed)}.")
+
+
+@app.command()
+@with_settings(Calibration)
+def calibrate(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
+    """Measure what each strength does at each layer, and check the vectors."""
+    from ..atlas.tables import suggested_ranges
+
+    doses = library.calibrate(config, out=out, **settings)
+    display.frame(doses[["layer", "strength", "norm_ratio", "kl", "regime"]])
+    display.frame(suggested_ranges(doses.assign(model="")).drop(columns="model"))
+    finish(out, no_report)
+
+
+@app.command()
+@with_settings(Protocol)
+def protocol(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
+    """Run the Blind Injection Protocol's five checks."""
+    verdicts = library.protocol(config, out=out, **settings)
+    display.frame(verdicts[["check", "name", "verdict", "estimate", "ci_low", "ci_high", "note"]])
+    finish(out, no_report)
+
+
+@app.command()
+@with_settings(Train)
+def train(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
+    """Train a LoRA adapter on one task."""
+    display.frame(library.train(config, out=out, **settings))
+    finish(out, no_report)
+
+
+@app.command()
+@with_settings(Transfer)
+def transfer(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
+    """Train on three tasks, and test each adapter on five."""
+    changes = library.transfer(config, out=out, **settings).query("control == 'concept'")
+    display.frame(
+        changes[["trained_task", "task", "base", "trained", "delta", "ci_low", "ci_high", "significant"]]
+    )
+    finish(out, no_report)
+
+
+@app.command()
+@with_settings(Detector)
+def detector(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
+    """Train a detector, and test it on unseen concepts and kinds of direction."""
+    rates = library.detector(config, out=out, **settings)
+    display.frame(rates[["adapter", "direction", "detector", "hit_rate", "false_alarms", "auc"]])
+    finish(out, no_report)
+
+
+@app.command()
+def report(
+    sources: Sources, out: Annotated[Path | None, typer.Option(help="By default, DIR/report.")] = None
+) -> None:
+    """Write tables, charts and the atlas, from records alone."""
+    display.line(f"Report: {library.report(*sources, out=out)}")
+
+
+@app.command()
+def show(
+    source: Annotated[str, typer.Argument(help="A run folder, an export or a Hub dataset id.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print replayable trials, one per line.")] = False,
+    sample: Annotated[
+        int | None, typer.Option(help="How many trials. By default 5, or all with --json.")
+    ] = None,
+) -> None:
+    """Show trials, with the injected tokens highlighted."""
+    for trial in library.show(source, SHOWN_TRIALS if sample is None and not as_json else sample):
+        print(json.dumps(trial)) if as_json else display.trial(trial)
+
+
+@app.command()
+def rescore(
+    source: Annotated[str, typer.Argument(help="A run folder, an export or a Hub dataset id.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the regraded copy.")],
+    task: Annotated[
+        list[str] | None, typer.Option(help="A task file whose grader to use. Repeatable.")
+    ] = None,
+    judge_url: Annotated[str | None, typer.Option(help="An OpenAI-compatible endpoint.")] = None,
+    judge_model: Annotated[str | None, typer.Option(help="The judge's model name.")] = None,
+    no_report: NoReport = False,
+) -> None:
+    """Grade stored replies again, by rule or by a judge, without the model."""
+    finish(
+        library.rescore(source, out=out, tasks=task or (), judge_url=judge_url, judge_model=judge_model),
+        no_report,
+    )
+
+
+@app.command()
+def export(
+    sources: Sources, out: Annotated[Path, typer.Option(help="A new folder for the dataset.")]
+) -> None:
+    """Write runs as a Hugging Face dataset folder."""
+    display.line(f"Dataset: {library.export(*sources, out=out)}")
+
+
+@app.command()
+def push(
+    folder: Annotated[Path, typer.Argument(help="A folder made by export.")],
+    repo_id: Annotated[str, typer.Argument(help="Such as your-name/injection-trials.")],
+    public: Annotated[bool, typer.Option("--public", help="Let anyone see it.")] = False,
+) -> None:
+    """Upload an export to the Hugging Face Hub, privately unless asked."""
+    display.line(library.push(folder, repo_id, public))
+
+
+@app.command()
+def tasks() -> None:
+    """List the tasks."""
+    rows = [
+        (task.name, f"{task.reference:.2f}" if task.reference else "", task.description)
+        for task in library.list_tasks()
+    ]
+    display.table(["task", "reference", "description"], rows)
+
+
+def main() -> None:
+    try:
+        sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
+    except (KeyboardInterrupt, typer.Abort):
+        notice("Stopped. Run the same command again to resume.")
+        sys.exit(130)
+    except (TrialsError, OSError, typer.TyperException) as error:
+        if os.environ.get("NNSIGHT_TRIALS_DEBUG"):
+            raise
+        message = error.format_message() if isinstance(error, typer.TyperException) else str(error)
+        notice("Error: " + " ".join(message.split()))
+        sys.exit(2 if isinstance(error, typer.TyperException) else 1)

@@ -1,0 +1,66 @@
+"""Tables and trials in a terminal."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..console import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PIPED_WIDTH = 200
+
+
+def stdout() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = PIPED_WIDTH
+    return console
+
+
+def line(text: object) -> None:
+    stdout().print(printable(str(text)), soft_wrap=True)
+
+
+def table(columns: list[str], rows: Any) -> None:
+    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for column in columns:
+        shown.add_column(column, overflow="fold")
+    for row in rows:
+        shown.add_row(*(highlighted(str(cell)) for cell in row))
+    stdout().print(shown)
+
+
+def frame(values: "pd.DataFrame") -> None:
+    from ..atlas.files import readable
+
+    table(list(values), values.itertuples(index=False) if "detail" in values else readable(values).to_numpy())
+
+
+def highlighted(text: str) -> Text:
+    """The brackets stay, so that the highlight survives a pipe."""
+    shown = Text(printable(text))
+    shown.highlight_regex(re.compile("⟦.*?⟧", re.DOTALL), "black on yellow")
+    return shown
+
+
+def trial(found: dict[str, Any]) -> None:
+    prompt = found["prompt"]
+    marks = [(place, mark) for span in found["highlights"] for place, mark in zip(span, "⟦⟧", strict=True)]
+    for place, mark in sorted(marks, key=lambda pair: (-pair[0], pair[1])):
+        prompt = prompt[:place] + mark + prompt[place:]
+    concepts = ", ".join(edit["concept"] for edit in found["edits"]) or "nothing"
+    heading = (
+        "{task}, layer {layer}, strength {strength:g}, {control}, group {group}, rotation {rotation}".format(
+            **found
+        )
+    )
+    console = stdout()
+    console.print(Text(printable(heading), "bold"), soft_wrap=True)
+    console.print(highlighted(prompt + found.get("reply", "")), soft_wrap=True)
+    line(f"Injected: {concepts}. Expected: {found['expected']}. Answer: {found['answer']}.\n")

@@ -1,0 +1,87 @@
+"""The dataset card of an export."""
+
+import re
+import shlex
+from typing import Any
+
+import pandas as pd
+
+from ..config import COMMANDS, REPEATABLE, flag
+from .methods import methods
+from .schema import COLUMNS
+
+HEADER = """\
+---
+pretty_name: Concept injection trials
+tags:
+- interpretability
+- introspection
+- nnsight-trials
+configs:
+- config_name: default
+  data_files:
+  - split: train
+    path: data/*.parquet
+---
+
+# Concept injection trials
+
+Each row is one trial of whether a language model can report a change made to its own activations. The rows
+were made with nnsight-trials, and open without it: `datasets.load_dataset(folder_or_hub_id)`. The built-in
+prompts and sentences are model-written. The built-in test concepts and baseline words come from the six-task
+study that the suite implements. Generated replies are graded by rule, unless `grader` says model-labelled.
+"""
+
+
+def card(runs: list[dict[str, Any]], overview: pd.DataFrame) -> str:
+    counts = overview.fillna("").groupby(["model", "adapter", "task"]).size().reset_index(name="trials")
+    models = [
+        (name, facts["revision"], facts["dtype"], ", ".join(facts["backends"]))
+        for run in runs
+        for name, facts in run["models"].items()
+    ]
+    versions = dict.fromkeys(
+        ", ".join(f"{name} {number}" for name, number in run["packages"].items()) for run in runs
+    )
+    commands = "\n".join(f"    {command}" for command in dict.fromkeys(map(command_line, runs)))
+    columns = pd.DataFrame(
+        [(name, meaning) for name, (_, meaning) in COLUMNS.items()], columns=["column", "meaning"]
+    )
+    sections = {
+        "Contents": markdown(counts),
+        "Method": escaped(methods(runs)),
+        "Provenance": markdown(
+            pd.DataFrame(dict.fromkeys(models).keys(), columns=["model", "revision", "dtype", "backend"])
+        )
+        + f"\n\nPackages: {escaped('; '.join(versions))}. `manifest.json` holds each run's full settings.",
+        "Reproducing it": f"Local files and folders appear by name only.\n\n{commands}",
+        "Columns": markdown(columns),
+    }
+    return HEADER + "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())
+
+
+def command_line(run: dict[str, Any]) -> str:
+    """The run's last command, with each setting that is not a default."""
+    words = ["nnsight-trials", run["command"]]
+    fields = COMMANDS[run["command"]].model_fields if run["command"] in COMMANDS else {}
+    for key, value in run["config"].items():
+        if key not in fields or key == "shard" or value == fields[key].default:
+            continue
+        if key in REPEATABLE:
+            words += [word for item in value for word in (flag(key), item)]
+        elif isinstance(value, bool):
+            words.append(flag(key))
+        else:
+            words += [flag(key), ",".join(map(str, value)) if isinstance(value, list) else str(value)]
+    return " ".join(shlex.join([*words, "--out", "rerun"]).splitlines())
+
+
+def escaped(text: str) -> str:
+    """Text that stays text in Markdown."""
+    text = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"([\\`*\[\]|$~]|(?<!\w)_|_(?!\w))", r"\\\1", text)
+
+
+def markdown(table: pd.DataFrame) -> str:
+    rows = [list(table.columns), ["---"] * len(table.columns), *table.itertuples(index=False)]
+    return "\n".join("| " + " | ".join(escaped(str(cell)) for cell in row) + " |" for row in rows)

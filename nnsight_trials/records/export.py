@@ -1,0 +1,79 @@
+"""A Hugging Face dataset folder: the records, the vectors that they name, a card and the runs' manifests."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..config import FILE_KEYS
+from ..errors import TrialsError
+from ..storage import write_json
+from .card import card
+from .folder import MANIFEST
+from .load import Source, locate, manifests, read_frame, tables
+from .schema import FORMAT, SCHEMA
+
+FILE_ROWS = 20_000
+
+
+def export(*sources: Source, out: str | Path) -> Path:
+    """Write a folder that `datasets.load_dataset` opens. Each trial is in it once, and no local path is."""
+    folders, target = locate(sources), Path(out).expanduser().resolve()
+    refuse_occupied(target)
+    overview = read_frame(folders, ["model", "adapter", "task"])
+    if overview.empty:
+        raise TrialsError("These runs hold no records yet, so there is nothing to export.")
+    runs = [scrubbed(manifest) for manifest in manifests(folders)]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Built aside and moved in whole, so that a failure leaves no half of a dataset.
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
+        built = Path(scratch) / "dataset"
+        (built / "data").mkdir(parents=True)
+        for number, table in enumerate(regrouped(tables(folders))):
+            pq.write_table(table, built / "data" / f"records-{number:05}.parquet", compression="zstd")
+        copy_directions(folders, built)
+        write_json(built / MANIFEST, {"format": FORMAT, "claims": {}, "runs": runs})
+        (built / "README.md").write_text(card(runs, overview), encoding="utf-8")
+        built.replace(target)
+    return target
+
+
+def refuse_occupied(target: Path) -> None:
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise TrialsError(f"{target} already holds something. Choose a new or empty folder for --out.")
+
+
+def copy_directions(folders: list[Path], target: Path) -> None:
+    (target / "directions").mkdir(exist_ok=True)
+    for path in (path for folder in folders for path in (folder / "directions").glob("[!.]*.safetensors")):
+        shutil.copyfile(path, target / "directions" / path.name)
+
+
+def regrouped(parts: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    held: list[pa.Table] = []
+    for part in parts:
+        held.append(part.cast(SCHEMA))
+        if sum(map(len, held)) >= FILE_ROWS:
+            yield pa.concat_tables(held)
+            held = []
+    if sum(map(len, held)):
+        yield pa.concat_tables(held)
+
+
+def scrubbed(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Files and folders are known by their last name only. Hub ids stay whole."""
+    hub_ids = {*manifest["models"], *manifest.get("calibration", {})}
+
+    def bare(value: Any) -> Any:
+        if isinstance(value, list):
+            return [bare(item) for item in value]
+        return Path(value).name if isinstance(value, str) and value not in hub_ids else value
+
+    config = {
+        key: bare(value) if key in FILE_KEYS else value for key, value in manifest.get("config", {}).items()
+    }
+    return manifest | {"config": config}

@@ -1,0 +1,55 @@
+"""Uploading an export to the Hugging Face Hub, and downloading one."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx
+from huggingface_hub import HfApi, get_token, snapshot_download
+
+from ..errors import TrialsError, brief
+from .folder import MANIFEST
+
+FILES = ["README.md", MANIFEST, "data/*.parquet", "directions/*.safetensors"]
+
+
+def push(folder: str | Path, repo_id: str, public: bool = False) -> str:
+    """Upload an export as a dataset, private unless `public`, and return its address."""
+    path = Path(folder).expanduser()
+    if not ((path / MANIFEST).is_file() and (path / "data").is_dir()):
+        raise TrialsError(
+            f"{folder} is not an export. Make one with `nnsight-trials export RUN --out FOLDER`."
+        )
+    if not get_token():
+        raise TrialsError("Uploading needs a Hugging Face token with write access. Run `hf auth login`.")
+    api = HfApi()
+    with hub_errors(f"upload to {repo_id}"):
+        address = api.create_repo(repo_id, repo_type="dataset", private=not public, exist_ok=True)
+        if not public and not api.dataset_info(address.repo_id).private:
+            raise TrialsError(
+                f"{address.repo_id} already exists and is public. Pass --public, or choose another name."
+            )
+        # An earlier upload's records would otherwise be counted beside these. They stay in the history.
+        api.upload_folder(
+            repo_id=address.repo_id,
+            repo_type="dataset",
+            folder_path=path,
+            allow_patterns=FILES,
+            delete_patterns=FILES[2:],
+        )
+    return str(address)
+
+
+def download(repo_id: str) -> Path:
+    with hub_errors(f"find {repo_id} as a folder here or as a dataset on the Hub"):
+        return Path(snapshot_download(repo_id, repo_type="dataset", allow_patterns=FILES))
+
+
+@contextlib.contextmanager
+def hub_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError, httpx.HTTPError) as error:
+        token = get_token()
+        said = brief(Exception(str(error).replace(token, "<token>") if token else error))
+        raise TrialsError(f"Cannot {doing}: {said}") from None
