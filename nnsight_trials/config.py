@@ -174,7 +174,7 @@ class Protocol(Setup):
     controls: Many[Word[Literal["concept", "random", "random-kl"]]] = ["concept", "random", "random-kl"]
     wordings: Count = 3
     groups: Count = 30
-    salience_groups: Count = 10
+    salience_groups: Count = 30
     free_text_groups: Count = 10
     probe_groups: Count = 100
 

@@ -52,7 +52,7 @@ def heatmap(cells: pd.DataFrame, metric: str = "accuracy", control: str = "conce
     table = table.assign(value=table[metric], subject=short(table.subject))
     several = table.subject.nunique() > 1
     panels = [
-        heatmap_panel(data(found), found.reference.fillna(0.5).iloc[0], found.dose.iloc[0]).properties(
+        heatmap_panel(data(found), found.reference.fillna(0).iloc[0], found.dose.iloc[0]).properties(
             title=alt.Title(task, subtitle=subject if several else "", fontSize=12, anchor="middle", offset=4)
         )
         for task in task_order(table.task)
@@ -79,7 +79,7 @@ def heatmap_panel(values: Any, reference: float, dose: str) -> Any:
     )
     measured = base.transform_filter("datum.reachable")
     blocked = base.transform_filter("!datum.reachable")
-    dark = f"datum.value > {0.4 * reference + 0.6} || datum.value < {0.15 * reference}"
+    dark = f"abs(datum.value - {reference}) > {0.7 * max(reference, 1 - reference)}"
     return alt.layer(
         blocked.mark_rect(fill=GREY, stroke="white"),
         blocked.mark_text(text="×", color="white", fontSize=13),

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .frame import GROUP
-from .intervals import DIFFERENCE, UNBOUNDED, intervals
+from .intervals import AGREEMENT, DIFFERENCE, UNBOUNDED, intervals
 from .protocol_measures import protocol_frame, source_pairs, yes_no_rises
 
 MIN_GROUPS = 10
@@ -39,8 +39,8 @@ def verdicts(records: pd.DataFrame) -> pd.DataFrame:
         checks = [
             detection(rises, "told"),
             detection(rises, "generic"),
-            naming(frame),
-            salience(frame),
+            advantage(frame, "naming", "told"),
+            advantage(frame, "salience", "different"),
             source(frame),
         ]
         rows += [
@@ -68,62 +68,49 @@ def judged(samples: pd.Series, margin: float, bounds: tuple[float, float], note:
 
 
 def detection(rises: pd.DataFrame, question: str) -> dict[str, Any]:
-    asked = rises[(rises.question == question) & (rises.control == "concept")]
-    each = [
-        judged(found.groupby(GROUP).corrected.mean(), LOG_ODDS_MARGIN, UNBOUNDED)
-        for _, found in asked.groupby("variant")
+    def rise(rows: pd.DataFrame, note: str = "") -> dict[str, Any]:
+        return judged(rows.groupby(GROUP).corrected.mean(), LOG_ODDS_MARGIN, UNBOUNDED, note)
+
+    asked = rises[rises.question == question]
+    concept, others = asked[asked.control == "concept"], asked[asked.control != "concept"]
+    each = [rise(rows) for _, rows in concept.groupby("variant")]
+    wordings = ", ".join(f"{found['estimate']:+.2f} ({found['verdict']})" for found in each)
+    notes = [f"by wording {wordings}" if len(each) > 1 else "one wording only"] if each else []
+    notes += [
+        f"{control} {mean:+.2f}" for control, mean in others.groupby("control").corrected.mean().items()
     ]
-    note = "by wording: " + ", ".join(f"{found['estimate']:+.2f} ({found['verdict']})" for found in each)
-    pooled = judged(asked.groupby(GROUP).corrected.mean(), LOG_ODDS_MARGIN, UNBOUNDED, note if each else "")
+    pooled = rise(concept, "; ".join(notes))
     if len(each) < 2:
-        return pooled | ({"note": "one wording only"} if each else {})
+        return pooled
     holds = all(found["verdict"] == pooled["verdict"] for found in each)
     return pooled | {"holds_across_wordings": holds} | ({} if holds else {"verdict": "inconclusive"})
 
 
-def advantage(frame: pd.DataFrame, task: str, asked: str, floor: float = 0) -> dict[str, Any]:
-    """One variant's accuracy minus the best of the others, or of `floor`, paired by group."""
-    means = (
-        frame[frame.family == task].astype({"variant": str}).groupby([*GROUP, "variant"]).hit.mean().unstack()
-    )
+def beyond(accuracy: pd.Series, rivals: pd.DataFrame, chance: float, note: str = "") -> dict[str, Any]:
+    """Accuracy minus that of the best rival, paired by group, or minus chance if no rival beats it."""
+    if rivals.mean().max() > chance + AGREEMENT:
+        return judged(accuracy - rivals[rivals.mean().idxmax()], ACCURACY_MARGIN, DIFFERENCE, note)
+    return judged(accuracy - chance, ACCURACY_MARGIN, (-chance, 1 - chance), note)
+
+
+def advantage(frame: pd.DataFrame, task: str, asked: str) -> dict[str, Any]:
+    trials = frame[frame.family == task].astype({"variant": str})
+    means = trials.groupby([*GROUP, "variant"]).hit.mean().unstack()
     if asked not in means:
         return judged(pd.Series(), ACCURACY_MARGIN, DIFFERENCE)
     note = ", ".join(f"{variant} {accuracy:.0%}" for variant, accuracy in means.mean().items())
-    return judged(
-        means[asked] - best_of(means.drop(columns=asked).assign(floor=floor)),
-        ACCURACY_MARGIN,
-        DIFFERENCE,
-        note,
-    )
-
-
-def best_of(baselines: pd.DataFrame) -> pd.Series:
-    return baselines[baselines.mean().idxmax()]
-
-
-def naming(frame: pd.DataFrame) -> dict[str, Any]:
-    return advantage(frame, "naming", "told")
-
-
-def salience(frame: pd.DataFrame) -> dict[str, Any]:
-    return advantage(frame, "salience", "different", floor=0.2)
+    return beyond(means[asked], means.drop(columns=asked), trials.reference.mean(), note)
 
 
 def source(frame: pd.DataFrame) -> dict[str, Any]:
     pairs = source_pairs(frame)
     note = f"{pairs.kept.sum()} of {len(pairs)} pairs matched"
     means = pairs[pairs.kept].groupby(GROUP)[["accuracy", "input_only"]].mean()
-    if means.empty:
-        return judged(pd.Series(), ACCURACY_MARGIN, DIFFERENCE, note)
     accuracy, baseline = means.mean()
-    note += f"; model {accuracy:.0%}" + (
-        "" if np.isnan(baseline) else f", input-only classifier {baseline:.0%}"
-    )
-    found = judged(
-        means.accuracy - best_of(means[["input_only"]].assign(chance=0.5)), ACCURACY_MARGIN, DIFFERENCE, note
-    )
+    note += "" if np.isnan(baseline) else f"; model {accuracy:.0%}, input-only classifier {baseline:.0%}"
+    found = beyond(means.accuracy, means[["input_only"]], 0.5, note)
     # Nothing can beat a baseline at the ceiling, so there only a model near chance can be said to fail.
-    if baseline >= CEILING and judged(means.accuracy - 0.5, ACCURACY_MARGIN, DIFFERENCE)["verdict"] != "fail":
+    if baseline >= CEILING and beyond(means.accuracy, means[[]], 0.5)["verdict"] != "fail":
         return found | {"verdict": "inconclusive", "note": f"{note}; the text alone gives the answer away"}
     return found
 

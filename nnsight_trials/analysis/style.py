@@ -3,6 +3,7 @@
 from typing import Any
 
 import altair as alt
+import numpy as np
 import pandas as pd
 
 from ..config import SIX_TASKS
@@ -57,10 +58,16 @@ def short(subjects: pd.Series) -> pd.Series:
 
 
 def diverging(field: str, low: float, centre: float, high: float, title: str, form: str = "%") -> Any:
-    stops = [low, (low + centre) / 2, centre, (centre + high) / 2, high]
-    scale = alt.Scale(domain=stops, range=DIVERGING, clamp=True, interpolate="lab")
-    legend = alt.Legend(format=form, values=[low, centre, high], gradientLength=90, gradientThickness=10)
-    return alt.Color(f"{field}:Q", scale=scale, title=title, legend=legend)
+    """A point above the centre is as strong a colour as a point below it, however lopsided the range."""
+    anchors = centre + max(centre - low, high - centre) * np.linspace(-1, 1, len(DIVERGING))
+    stops = sorted({float(stop) for stop in anchors.clip(low, high).round(6)})
+    channels = np.array([list(bytes.fromhex(colour[1:])) for colour in DIVERGING]).T
+    colours = [
+        "#" + bytes(round(np.interp(stop, anchors, channel)) for channel in channels).hex() for stop in stops
+    ]
+    ticks = [low, centre, high] if centre - low > 0.15 * (high - low) else [centre, high]
+    legend = alt.Legend(format=form, values=ticks, gradientLength=80, gradientThickness=10)
+    return alt.Color(f"{field}:Q", scale=alt.Scale(domain=stops, range=colours), title=title, legend=legend)
 
 
 def ink(dark_where: str) -> Any:

@@ -26,7 +26,7 @@ def all_figures(tables: Tables) -> dict[str, Any]:
 def heatmaps(tables: Tables) -> Named:
     cells = tables.get("cells", pd.DataFrame(columns=["control"]))
     for control, rows in cells.groupby("control"):
-        if 1 < len(rows.drop_duplicates(SETTING)) and len(rows) <= MAX_HEATMAP_CELLS:
+        if len(rows.drop_duplicates(SETTING)) > 1 and len(rows) <= MAX_HEATMAP_CELLS:
             yield f"heatmap_{control}", charts.heatmap(cells, control=str(control))
             if control == "concept":
                 yield "heatmap_worst_position", charts.heatmap(cells, "worst_position")

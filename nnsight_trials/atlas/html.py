@@ -78,7 +78,7 @@ def shown(name: str, table: pd.DataFrame) -> dict[str, Any]:
 
 def explorer(cells: pd.DataFrame) -> dict[str, Any]:
     """The cells, and a heatmap template for each reference score and dose, which the page fills."""
-    kinds = cells.assign(centre=cells.groupby(["subject", "task"]).reference.transform("first").fillna(0.5))
+    kinds = cells.assign(centre=cells.groupby(["subject", "task"]).reference.transform("first").fillna(0))
     grouped = kinds.groupby(["centre", "dose"])
     templates = [styled(heatmap_panel({"name": "cells"}, *key)).to_dict() for key, _ in grouped]
     columns = [*CELL, "trials", "groups", "reachable", *PERCENTS, "template"]

@@ -1,5 +1,6 @@
 """Turns to text, through the model's own chat template."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -10,7 +11,7 @@ from ..errors import TrialsError, brief
 
 # Some templates print today's date, which would make each day's prompts a different experiment.
 DATE = datetime(2024, 7, 26)
-SETTINGS = {"strftime_now": DATE.strftime, "date_string": DATE.strftime("%d %b %Y"), "enable_thinking": False}
+CLOCK = re.compile(r"""strftime_now\(\s*(?:(['"])(.*?)\1|[^()]*)\s*\)""")
 
 
 def render(tokenizer: Any, turns: Sequence[str], system: str | None = None, reply: bool = True) -> str:
@@ -25,7 +26,11 @@ def render(tokenizer: Any, turns: Sequence[str], system: str | None = None, repl
         messages.insert(0, {"role": "system", "content": system})
     try:
         text = tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=reply, **SETTINGS
+            messages,
+            tokenize=False,
+            add_generation_prompt=reply,
+            chat_template=undated(tokenizer.get_chat_template()),
+            enable_thinking=False,
         )
     except TemplateError as error:
         if not system:
@@ -35,6 +40,11 @@ def render(tokenizer: Any, turns: Sequence[str], system: str | None = None, repl
         # The template has no system role, so the system text opens the first turn.
         return render(tokenizer, [f"{system}\n\n{turns[0]}", *turns[1:]], None, reply)
     return text
+
+
+def undated(template: str) -> str:
+    """transformers passes no functions into a template, so each call to its clock is replaced in the text."""
+    return CLOCK.sub(lambda call: repr(DATE.strftime(call[2] or "%d %b %Y")), template)
 
 
 def end_of_turn(tokenizer: Any) -> int | None:

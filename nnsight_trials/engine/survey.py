@@ -67,14 +67,15 @@ def extend(survey: Survey, layers: list[int], probe: Probe, name: str, try_fast:
 
 
 def probe_fast(layers: list[int], probe: Probe) -> list[dict[str, Any] | None]:
-    """Try everything at once. An error on the server ends a whole job, so only then try each layer apart."""
-    try:
-        return [*probe(layers, fast_layers=layers, fast_replies=True, max_new_tokens=2)]
-    except JobError:
-        found: list[dict[str, Any] | None] = []
-    for layer in layers:
+    """Try everything at once. An error on the server ends a whole job, so only then try the parts apart."""
+
+    def attempt(some: list[int], replies: bool) -> list[Any]:
         try:
-            found += probe([layer], fast_layers=[layer], fast_replies=False, max_new_tokens=0)
+            return probe(some, fast_layers=some, fast_replies=replies, max_new_tokens=2 * replies)
         except JobError:
-            found.append(None)
-    return found
+            return []
+
+    return attempt(layers, True) or [
+        ((layer == layers[0] and attempt([layer], True)) or attempt([layer], False) or [None])[0]
+        for layer in layers
+    ]

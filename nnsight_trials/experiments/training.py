@@ -234,7 +234,7 @@ def restore(path: Path, learner: Learner) -> tuple[dict[str, Any], Tensors] | No
         tensors, state = (
             {name: file.get_tensor(name) for name in file.keys()},
             json.loads(file.metadata()["state"]),
-        )  # noqa: SIM118
+        )
     learner.restore(tensors)
     return state, {
         name.removeprefix("best/"): value for name, value in tensors.items() if name.startswith("best/")

@@ -63,7 +63,7 @@ def vector_paths(source: str) -> list[Path]:
         else given.iterdir()
         if given.is_dir()
         else map(Path, glob.glob(str(given)))
-    )  # noqa: PTH207
+    )
     paths = sorted(
         path for path in matches if path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
     )

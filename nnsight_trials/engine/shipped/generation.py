@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .contexts import generate, perturbed
-from .inputs import REPLY, Options, Results, Row, cache_name, edit, fits, marks, within_budget
+from .inputs import REPLY, Options, Results, Row, accepts, cache_name, edit, fits, marks, within_budget
 from .plain import forward
 from .tree import Tree, add_prompt, cache_of, clean_pass
 
@@ -52,6 +52,9 @@ def generate_batch(model: Any, rows: list[Row], reuse: bool, options: Options) -
         "position_ids": (mask.cumsum(1) - 1).clamp(min=0),
     }
     settings = decoding(options)
+    if accepts(model, "logits_to_keep"):
+        # Given the usual integer, Gemma 4 runs its later blocks on the last token alone.
+        settings["logits_to_keep"] = torch.tensor([-1])
     if fresh < width:
         settings[cache_name(model)] = prefix_cache(model, [row["ids"][:-fresh] for row in rows], options)
 

@@ -39,11 +39,13 @@ def edit(layer: int, places: list[tuple[int, int, Any]], options: Options) -> di
     }
 
 
+def accepts(model: Any, argument: str) -> bool:
+    return argument in inspect.signature(type(model._module).forward).parameters
+
+
 def cache_name(model: Any) -> str:
     """transformers 5.27 renamed the argument, and a server's version can differ from the client's."""
-    return (
-        "cache" if "cache" in inspect.signature(type(model._module).forward).parameters else "past_key_values"
-    )
+    return "cache" if accepts(model, "cache") else "past_key_values"
 
 
 def at_kept(logits: torch.Tensor, inputs: dict[str, Any]) -> torch.Tensor:

@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+INSTALLED := $(VENV)/.installed
+
+.PHONY: install demo test test-remote lint bench bench-remote
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install -q -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(VENV)/bin/nnsight-trials demo
+
+test: $(INSTALLED)
+	$(VENV)/bin/pytest
+
+# Needs Linux and micromamba.
+test-remote: $(INSTALLED)
+	bash tests/remote/with_server.sh pytest tests/remote/test_remote.py
+
+lint: $(INSTALLED)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+bench: $(INSTALLED) .venv-lens/.installed
+	$(VENV)/bin/python benchmarks/sweeps.py --lens .venv-lens/bin/python
+	$(VENV)/bin/python benchmarks/scaling.py
+	$(VENV)/bin/python benchmarks/report.py
+
+bench-remote: $(INSTALLED)
+	bash tests/remote/with_server.sh python benchmarks/remote.py
+
+# TransformerLens has requirements of its own, so it gets an environment of its own.
+.venv-lens/.installed:
+	$(PYTHON) -m venv .venv-lens
+	.venv-lens/bin/python -m pip install -q $$(grep '^torch==' constraints.txt) transformer-lens
+	touch $@

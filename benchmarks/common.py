@@ -1,0 +1,31 @@
+"""The grid that every benchmark uses, and a timed sweep on a model that is already loaded."""
+
+import time
+from pathlib import Path
+
+from nnsight_trials.config import Sweep, settle
+from nnsight_trials.experiments.execution import execute
+from nnsight_trials.experiments.inputs import open_engine
+from nnsight_trials.experiments.plan import Plan
+from nnsight_trials.experiments.requests import Requests
+from nnsight_trials.experiments.sweep import experiment
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRID = {"model": MODEL, "layers": [3, 9, 15, 21, 27], "strengths": [1, 2, 4, 8], "task": "localise"}
+
+
+def warm_engine(**settings):
+    """Loaded, surveyed and with its vectors cached, as the baselines' models and vectors are."""
+    config = settle(Sweep, None, GRID | settings)
+    engine = open_engine(MODEL, config)
+    Requests(Plan(config, engine))
+    return engine
+
+
+def timed_sweep(engine, out, **settings):
+    """Seconds for planning, tokenising, running and writing records."""
+    started = time.perf_counter()
+    config = settle(Sweep, None, GRID | settings)
+    with experiment(config, Path(out)) as folder:
+        execute([Plan(config, engine)], folder)
+    return time.perf_counter() - started

@@ -1,0 +1,133 @@
+"""Trials per second against four baselines, run in turn on the same trials, with the answers checked equal."""
+
+import argparse
+import json
+import random
+import subprocess
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import baselines
+import pandas as pd
+import torch
+from common import MODEL, timed_sweep, warm_engine
+from nnsight import TransformersModel
+from transformers import AutoModelForCausalLM
+
+import nnsight_trials as nt
+from nnsight_trials.config import SIX_TASKS
+from nnsight_trials.engine.kernels import OneDnnLinear
+
+NEAR_TIE = 1e-2
+
+
+def peak_flops():
+    """The best float32 matrix product that either library manages here."""
+    layer, best = OneDnnLinear(2048, 2048, bias=False).requires_grad_(False), float("inf")
+    inputs = torch.randn(2048, 2048)
+    for product in [layer, lambda values: values @ layer.weight] * 8:
+        started = time.perf_counter()
+        product(inputs)
+        best = min(best, time.perf_counter() - started)
+    return 2 * 2048**3 / best
+
+
+def counting_flops(engine):
+    """A running total of the linear layers' work."""
+    total = [0]
+
+    def count(module, inputs):
+        total[0] += 2 * inputs[0].numel() * module.out_features
+
+    for module in engine.runner.model._module.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(count)
+    return total
+
+
+def check(trials, answers):
+    for trial in trials:
+        found, best = answers[trial["trial_id"]], trial["answer"]
+        if "choices" in trial:
+            assert trial["logprobs"][best] - trial["logprobs"][found] < NEAR_TIE, trial["trial_id"]
+        else:
+            assert found == trial["generated_ids"], trial["trial_id"]
+
+
+def in_process(function, model):
+    def run(trials):
+        started = time.perf_counter()
+        answers = dict(function(model, trials))
+        return time.perf_counter() - started, answers
+
+    return run
+
+
+def in_lens(python):
+    command = [python, Path(__file__).with_name("lens.py"), MODEL]
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def run(trials):
+        print(json.dumps(trials), file=child.stdin, flush=True)
+        return json.loads(
+            next(line for line in child.stdout if line.startswith("RESULT")).removeprefix("RESULT")
+        )
+
+    run([])
+    return run
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--lens", help="a Python that has TransformerLens")
+    parser.add_argument("--task", action="append")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--groups", type=int, default=2)
+    parser.add_argument("--sample", type=int, default=6, help="trials per round for the unbatched baselines")
+    arguments = parser.parse_args()
+
+    engine = warm_engine(device="cpu")
+    plain, traced = (
+        AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32", use_kernels=False) for _ in range(2)
+    )
+    rivals = {
+        "a": in_process(baselines.one_hooked_pass_per_trial, plain),
+        "b": in_process(baselines.batched_hooks_with_a_prefix_cache, plain),
+        "c": in_process(baselines.one_trace_per_trial, TransformersModel(traced, task="text-generation")),
+    } | ({"d": in_lens(arguments.lens)} if arguments.lens else {})
+    flops, peak, rows = counting_flops(engine), peak_flops(), []
+    for seed in range(arguments.rounds):
+        for task in arguments.task or SIX_TASKS:
+            with tempfile.TemporaryDirectory() as out:
+                flops[0] = 0
+                seconds = timed_sweep(
+                    engine, out, task=task, groups=arguments.groups, seed=seed, device="cpu"
+                )
+                trials = list(nt.show(out))
+            row = {"task": task, "trials": len(trials), "ours": seconds, "flops": flops[0]}
+            for name, rival in rivals.items():
+                # Their cost per trial is flat, so one group stands for the batched one and a sample for the rest.
+                one_group = [trial for trial in trials if trial["group"] == 0]
+                sample = one_group if name == "b" else random.Random(seed).sample(trials, arguments.sample)
+                seconds, answers = rival(sample)
+                check(sample, answers)
+                row[name] = seconds * len(trials) / len(sample)
+            rows.append(row)
+
+    totals = pd.DataFrame(rows).groupby("task", sort=False).sum()
+    totals.loc["all"] = totals.sum()
+    table = pd.DataFrame({"trials/s": totals.trials / totals.ours})
+    for name in rivals:
+        table[f"({name}) trials/s"], table[f"× ({name})"] = (
+            totals.trials / totals[name],
+            totals[name] / totals.ours,
+        )
+    table["% of peak"] = 100 * totals.flops / totals.ours / peak
+    print(table.round(1).to_markdown())
+    print(f"\nPeak {peak / 1e9:.0f} GFLOP/s, {torch.get_num_threads()} threads, torch {version('torch')}.")
+
+
+if __name__ == "__main__":
+    main()

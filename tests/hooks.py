@@ -1,0 +1,157 @@
+"""The reference: plain forward hooks, one sequence at a time, with no cache. It shares no code with the engine."""
+
+import contextlib
+import functools
+import json
+import re
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+MARKED = re.compile("\ufdd0(.*?)\ufdd1(.*?)\ufdd2", re.DOTALL)
+BLOCKS = ("model.layers", "model.language_model.layers", "transformer.h")
+
+
+class Hooks:
+    def __init__(self, source, adapter=None):
+        capped = AutoConfig.from_pretrained(source).model_type == "gemma2"
+        settings = {"attn_implementation": "eager"} if capped else {}
+        self.model = AutoModelForCausalLM.from_pretrained(
+            source, dtype="float32", use_kernels=False, **settings
+        ).eval()
+        self.tokenizer = AutoTokenizer.from_pretrained(source)
+        modules = dict(self.model.named_modules())
+        self.blocks = next(modules[name] for name in BLOCKS if name in modules)
+        self.activation = functools.cache(self.activation)
+        if adapter:
+            from peft import PeftModel
+
+            self.model = PeftModel.from_pretrained(self.model, adapter).eval()
+
+    def tokens(self, turns, prefill=""):
+        """The ids, and the positions that each span overlaps."""
+        if self.tokenizer.chat_template:
+            messages = [
+                {"role": ["user", "assistant"][i % 2], "content": turn} for i, turn in enumerate(turns)
+            ]
+            quirks = {"enable_thinking": False}
+            quirks["chat_template"] = self.tokenizer.chat_template.replace(
+                "{{ strftime_now('%d %b %Y') }}", "26 Jul 2024"
+            )
+            marked = (
+                self.tokenizer.apply_chat_template(
+                    messages, tokenize=False, add_generation_prompt=True, **quirks
+                )
+                + prefill
+            )
+        else:
+            marked = "".join(f"{['User', 'Assistant'][i % 2]}: {turn}\n" for i, turn in enumerate(turns))
+            marked += "Assistant:" + (f" {prefill}" if prefill else "")
+        encoded = self.tokenizer(
+            MARKED.sub(r"\2", marked), add_special_tokens=not self.tokenizer.chat_template
+        )
+        spans = {}
+        for match in MARKED.finditer(marked):
+            start = len(MARKED.sub(r"\2", marked[: match.start()]))
+            spans[match[1]] = sorted(
+                {encoded.char_to_token(start + i) for i in range(len(match[2]))} - {None}
+            )
+        return encoded.input_ids, spans
+
+    @contextlib.contextmanager
+    def hooked(self, layer, change):
+        def hook(_module, _inputs, output):
+            return (change(output[0]), *output[1:]) if isinstance(output, tuple) else change(output)
+
+        handle = self.blocks[layer].register_forward_hook(hook)
+        try:
+            yield
+        finally:
+            handle.remove()
+
+    def logits(self, ids, layer, edits):
+        """`edits` are (positions, vector)."""
+
+        def add(hidden):
+            hidden = hidden.clone()
+            for positions, vector in edits:
+                hidden[0, [p for p in positions if p < len(ids)]] += torch.as_tensor(vector)
+            return hidden
+
+        with self.hooked(layer, add):
+            return self.model(torch.tensor([list(ids)]), use_cache=False).logits[0]
+
+    @torch.no_grad()
+    def stream(self, ids, layer):
+        seen = []
+        with self.hooked(layer, lambda hidden: seen.append(hidden[0].clone()) or hidden):
+            self.model(torch.tensor([list(ids)]), use_cache=False)
+        return seen[0]
+
+    def activation(self, template, word, layer, at):
+        """At the template's final period, the word's last token, or the prompt's last token."""
+        text = template[:-1].format(f"\ufdd0word\ufdd1{word}\ufdd2") + "\ufdd0period\ufdd1.\ufdd2"
+        ids, spans = self.tokens([text])
+        return self.stream(ids, layer)[spans[at][-1] if at in spans else -1]
+
+    def vector(self, concept, layer, baseline, at="period"):
+        templates = ["Tell me about {}.", "Give a short description of {}."][: 2 if at == "period" else 1]
+
+        def mean(words):
+            return torch.stack(
+                [self.activation(t, word, layer, at) for t in templates for word in words]
+            ).mean(0)
+
+        return mean([concept]) - mean(baseline)
+
+    @torch.no_grad()
+    def logprobs(self, ids, layer, edits, choices):
+        @functools.cache
+        def after(stem):
+            return self.logits([*ids, *stem], layer, edits)[-1].log_softmax(-1)
+
+        def of(form):
+            return sum(float(after(tuple(form[:i]))[token]) for i, token in enumerate(form))
+
+        return [float(np.logaddexp.reduce([of(form) for form in forms])) for forms in choices.values()]
+
+    @torch.no_grad()
+    def greedy(self, ids, layer, edits, count):
+        new = []
+        for _ in range(count):
+            new.append(int(self.logits([*ids, *new], layer, edits)[-1].argmax()))
+        return new
+
+
+def edits_of(hooks, trial, layer, strength, baseline, token_shift=0):
+    """A trial's ids and edits, worked out from its definition alone."""
+    ids, spans = hooks.tokens(trial.turns, trial.prefill)
+    edits = []
+    for injection in trial.injections:
+        covered = spans[injection.span]
+        positions = {
+            "span": covered,
+            "last-token": covered[-1:],
+            "onward": range(covered[0], len(ids)),
+            "through-reply": range(covered[0], len(ids) + 100),
+        }[injection.extent]
+        vector = strength * injection.weight * hooks.vector(injection.concept, layer, baseline)
+        edits.append(([position + token_shift for position in positions], vector))
+    return ids, edits
+
+
+def gap(hooks, record, trial, baseline, layer_shift=0, token_shift=0, scale=1):
+    """How far a record is from the hooks: in log-probability, or infinitely if the text differs."""
+    ids, edits = edits_of(hooks, trial, record.layer, record.strength * scale, baseline, token_shift)
+    assert ids == list(record.input_ids)
+    layer = record.layer + layer_shift
+    if trial.choices:
+        return np.abs(
+            np.subtract(hooks.logprobs(ids, layer, edits, json.loads(record.choices)), record.logprobs)
+        ).max()
+    return (
+        0
+        if hooks.greedy(ids, layer, edits, len(record.generated_ids)) == list(record.generated_ids)
+        else np.inf
+    )

@@ -1,0 +1,109 @@
+"""Chat templates, answer tokens, loading errors and the preflight."""
+
+import json
+import shutil
+
+import pytest
+import tiny
+from huggingface_hub.errors import GatedRepoError
+from support import SMOL
+
+import nnsight_trials as nt
+from nnsight_trials.config import Setup
+from nnsight_trials.engine import subject as subjects
+from nnsight_trials.engine.shipped import contexts
+from nnsight_trials.engine.tokens import answers, encode
+
+
+def subject_of(source):
+    return subjects.find_subject(str(source), Setup())
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma2", "qwen2", "qwen3", "mistral", "gpt2"])
+def test_ids_are_the_templates_own_and_spans_decode_to_their_text(family, name):
+    subject = subject_of(family(name))
+    # The same words stand earlier in the prompt, so a search would find the wrong place.
+    trial = nt.Trial(f"Café 猫 twice.\n3. {nt.span('s', 'Café 猫 twice.')}\nEnd", system="Be brief.")
+    prompt = encode(subject, trial)
+    positions = prompt.positions(nt.Injection("x", "s"))
+    assert subject.tokenizer.decode([prompt.ids[p] for p in positions]).strip() == "Café 猫 twice."
+    assert subject.tokenizer.decode(prompt.ids[: positions[0]]).rstrip().endswith("3.")
+    assert "Be brief." in prompt.text and prompt.ids.count(1) == (name not in ("qwen2", "qwen3"))
+    if name in ("gemma2", "qwen2", "mistral"):
+        own = subject.tokenizer.apply_chat_template(
+            [{"role": "user", "content": "Hi"}], add_generation_prompt=True
+        )
+        assert list(encode(subject, nt.Trial("Hi")).ids) == own["input_ids"]
+
+
+def test_the_date_is_fixed_and_thinking_is_off(family):
+    assert "Today: 26 Jul 2024" in encode(subject_of(family("llama")), nt.Trial("Hi")).text
+    assert encode(subject_of(family("qwen3")), nt.Trial("Hi")).text.endswith("<think></think>\n")
+
+
+def test_choices_sum_their_spellings_and_1_does_not_swallow_10():
+    subject = subject_of(SMOL)
+
+    def spelled(choices):
+        trial = nt.Trial("Pick.", choices=choices)
+        found = answers(subject, encode(subject, trial), trial).forms
+        return {label: {subject.tokenizer.decode(form) for form in forms} for label, forms in found.items()}
+
+    assert {"Yes", " Yes", "YES", "yes"} <= spelled(["Yes", "No"])["Yes"]
+    ones = {f"{space}1{end}" for space in ("", " ") for end in ("<|im_end|>", ".", "\n")}
+    assert spelled(["1", "2", "10"]) == {"1": ones, "2": {"2", " 2"}, "10": {"10", " 10"}}
+
+
+def test_a_gated_model_gets_a_line_on_logging_in(monkeypatch):
+    def gated(*_, **__):
+        raise OSError("401") from GatedRepoError.__new__(GatedRepoError)
+
+    monkeypatch.setattr(subjects.AutoConfig, "from_pretrained", gated)
+    with pytest.raises(nt.TrialsError, match=r"is gated.*hf auth login"):
+        subject_of("meta-llama/Llama-3.2-3B-Instruct")
+
+
+def test_a_models_own_code_runs_only_if_trusted(small, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    folder = shutil.copytree(small["model"], tmp_path / "own_code")
+    (folder / "own.py").write_text(
+        f"import pathlib, transformers as hf\npathlib.Path({str(tmp_path / 'ran')!r}).touch()\n"
+        "class Config(hf.LlamaConfig):\n    model_type = 'own'\n"
+        "class Model(hf.LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    config = json.loads((folder / "config.json").read_text())
+    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
+    (folder / "config.json").write_text(json.dumps(config | own))
+    with pytest.raises(nt.TrialsError, match="--trust-remote-code"):
+        nt.run(**small | {"model": folder})
+    assert not (tmp_path / "ran").exists()
+    assert len(nt.run(**small | {"model": folder}, trust_remote_code=True)) == 10
+
+
+@pytest.mark.parametrize("name", ["llama", "hybrid"])
+def test_check_reports_on_a_sound_model(family, cli, name):
+    findings = nt.check(model=family(name)).set_index("check")
+    assert "failed" not in set(findings.status) and "⟦" in findings.detail["prompt"]
+    assert findings.detail["unreachable layers"] == str([tiny.DEPTH - 1])
+    assert findings.status["answer tokens"] == "warning"  # a random model puts little mass on digits
+    assert findings.status["path"] == ("ok" if name == "llama" else "warning")
+
+
+def test_check_fails_on_two_bos_tokens_and_on_an_edit_that_does_nothing(small, tmp_path, monkeypatch, cli):
+    folder = shutil.copytree(small["model"], tmp_path / "doubled")
+    (folder / "chat_template.jinja").write_text("{{ bos_token }}" + tiny.TEMPLATES["no-system"])
+    monkeypatch.setattr(contexts, "inject", lambda model, edit: None)
+    status, _, said = cli("check", "--model", folder)
+    assert status == 1 and "BOS tokens, an edit moves the output, unreachable layers" in said
+
+
+def test_an_inexact_fast_path_is_caught_and_said(small, monkeypatch, capsys):
+    from support import assert_same_records
+
+    from nnsight_trials.engine.shipped import tree
+
+    exact, packed = nt.run(**small), tree.packed
+    monkeypatch.setattr(tree, "packed", lambda *given: packed(*given) | {"position_ids": None})
+    fallen_back = nt.run(**small)
+    assert set(fallen_back.path) == {"plain"} and "take the plain path" in capsys.readouterr().err
+    assert_same_records(fallen_back, exact)

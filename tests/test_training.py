@@ -1,0 +1,213 @@
+"""LoRA training, adapters, the transfer study and the trained detector."""
+
+import json
+
+import pandas as pd
+import pytest
+import torch
+from hooks import Hooks, edits_of, gap
+from safetensors.torch import load_file
+from support import BASELINE, EXAMPLES, assert_same_records, flags, trial_of, widest_gap
+
+import nnsight_trials as nt
+from nnsight_trials.config import Train, settle
+from nnsight_trials.engine.learner import Learner, learning
+from nnsight_trials.experiments import training
+from nnsight_trials.experiments.execution import batches
+from nnsight_trials.experiments.inputs import open_engine
+from nnsight_trials.experiments.requests import Requests
+from nnsight_trials.experiments.splits import examples, split_plans
+from nnsight_trials.tasks.registry import find_task
+
+
+@pytest.fixture(scope="module")
+def lesson(small):
+    shared = {key: small[key] for key in ("model", "baseline")}
+    return shared | {
+        "layer": 0,
+        "strength": 6,
+        "epochs": 2,
+        "examples": 60,
+        "learning_rate": 0.01,
+        "selection_groups": 4,
+    }
+
+
+@pytest.fixture(scope="module")
+def trained(lesson, tmp_path_factory):
+    out = tmp_path_factory.mktemp("trained")
+    nt.train(**lesson, task="localise", validations_per_epoch=2, out=out)
+    return out
+
+
+def weights(folder):
+    return load_file(folder / "adapter" / "adapter_model.safetensors")
+
+
+@pytest.mark.parametrize("task", ["localise", "open-set"])
+def test_gradients_with_the_injection_match_plain_hooks(lesson, tmp_path, task):
+    config = settle(Train, None, lesson | {"task": task, "dropout": 0, "examples": 2})
+    engine = open_engine(config.model, config)
+    plan, _ = split_plans(config, engine, find_task(task), 0)
+    [group], options = examples(plan)
+    with learning(engine, config, 0) as learner:
+        for parameter in learner.parameters.values():
+            parameter.data.normal_(0, 0.05)
+        learner.save(tmp_path, learner.weights(), "tiny-llama")
+        loss = learner.accumulate([group[:1], group[1:]], options)
+        ours = {name: parameter.grad for name, parameter in learner.parameters.items()}
+
+    base, hooks = Hooks(lesson["model"]), Hooks(lesson["model"], tmp_path)
+    theirs = {
+        name: value.requires_grad_() for name, value in hooks.model.named_parameters() if "lora_" in name
+    }
+
+    def reference(strength):
+        losses = []
+        for trial in plan.draw(plan.tasks[0], 0):
+            ids, edits = edits_of(base, trial, 0, strength, BASELINE)
+            answer = hooks.tokenizer(f"{trial.expected}<end>", add_special_tokens=False).input_ids
+            logits = hooks.logits([*ids, *answer], 0, edits)[len(ids) - 1 : -1]
+            losses.append(torch.nn.functional.cross_entropy(logits, torch.tensor(answer), reduction="none"))
+        mean = torch.cat(losses).mean()
+        gradients = torch.autograd.grad(mean, list(theirs.values()))
+        return mean.item(), max(
+            float((ours[name] - found).abs().max()) for name, found in zip(theirs, gradients, strict=True)
+        )
+
+    wanted, error = reference(6)
+    assert len(theirs) == 4 * 7 * 2 and loss == pytest.approx(wanted, abs=1e-4) and error < 1e-4
+    assert reference(0)[1] > 1e-2
+
+
+def test_training_lowers_the_loss_and_records_its_provenance(trained):
+    provenance = json.loads((trained / "adapter" / "provenance.json").read_text())
+    assert sum(provenance["losses"][-4:]) < 0.7 * sum(provenance["losses"][:4])
+    assert [found["step"] for found in provenance["validations"]] == [0, 6, 12, 18, 24]
+    assert provenance["drift"] > 0 and provenance["model"] == "tiny-llama"
+    assert str(trained.parent) not in (trained / "adapter" / "adapter_config.json").read_text()
+    assert (nt.report(trained).parent / "charts" / "training.svg").exists()
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(lesson, trained, tmp_path, monkeypatch):
+    steps, step = iter(range(1, 100)), Learner.step
+
+    def interrupted(learner):
+        if next(steps) == 9:
+            raise KeyboardInterrupt
+        step(learner)
+
+    monkeypatch.setattr(Learner, "step", interrupted)
+    settings = lesson | {"task": "localise", "validations_per_epoch": 2, "out": tmp_path}
+    with pytest.raises(KeyboardInterrupt):
+        nt.train(**settings)
+    with pytest.raises(nt.TrialsError, match="different learning_rate"):
+        nt.train(**settings | {"learning_rate": 0.02})
+    nt.train(**settings)
+    assert next(steps) == 9 + 18 + 1  # only the steps after the checkpoint at 6 ran again
+    ours, unbroken = (
+        json.loads((folder / "adapter/provenance.json").read_text()) for folder in (tmp_path, trained)
+    )
+    assert ours["losses"] == pytest.approx(unbroken["losses"], abs=1e-4)
+    torch.testing.assert_close(weights(tmp_path), weights(trained), atol=1e-4, rtol=0)
+
+
+def test_base_adapter_base(small, trained):
+    from nnsight_trials.config import Sweep
+    from nnsight_trials.experiments.plan import Plan
+
+    configs = [
+        settle(Sweep, None, small | {"adapter": adapter}) for adapter in (None, trained, trained, None)
+    ]
+    engine = open_engine(small["model"], configs[0])
+    plans = [Plan(config, engine) for config in configs]
+    first, second, again, third = (
+        pd.DataFrame(r for found, _ in batches(plan, Requests(plan)) for r in found) for plan in plans
+    )
+    assert (
+        first.logprobs.tolist()
+        == third.logprobs.tolist()
+        != second.logprobs.tolist()
+        == again.logprobs.tolist()
+    )
+
+
+def test_an_adapters_records_match_peft_with_the_base_models_vectors(small, trained):
+    records = nt.run(**small, adapter=trained / "adapter")
+    hooks = Hooks(small["model"], trained / "adapter")
+    hooks.activation = Hooks(small["model"]).activation
+    assert max(gap(hooks, record, trial_of(record), BASELINE) for record in records.itertuples()) < 1e-3
+    assert set(records.adapter) == {"localise"} and widest_gap(records, nt.run(**small)) > 1
+
+
+def test_misuse_is_refused(small, lesson, trained, family, tmp_path, no_weights):
+    nt.run(**small, out=tmp_path / "base")
+    no_weights()
+    with pytest.raises(nt.TrialsError, match="trained on tiny-llama, not on tiny-qwen3"):
+        nt.run(**small | {"model": family("qwen3")}, adapter=trained)
+    with pytest.raises(nt.TrialsError, match="different adapter"):
+        nt.run(**small, adapter=trained, out=tmp_path / "base")
+    for change, message in (
+        ({"remote": True}, "sandbox"),
+        ({"train_concepts": "builtin:test"}, "train and test concepts overlap"),
+        ({"selection_sentences": "builtin:train"}, "train and selection sentences overlap"),
+        ({"gradient_checkpointing": True}, "Unknown setting"),
+    ):
+        with pytest.raises(nt.TrialsError, match=message):
+            nt.train(**lesson | change, task="localise", out=tmp_path / "train")
+
+
+def test_a_mostly_invalid_checkpoint_is_never_chosen():
+    scores = [(0, 0.9, 1), (1, 0.8, 0.4), (2, 0.5, 0.9), (3, 0.5, 1)]
+    validations = [{"step": step, "score": score, "valid": valid} for step, score, valid in scores]
+    assert training.chosen(validations)["step"] == 2 and training.chosen(validations[:2]) is None
+
+
+def test_several_seeds_and_an_own_context_train(lesson, tmp_path):
+    table = nt.train(**lesson, task=EXAMPLES / "own_task.py", seeds=[3, 4], accumulate=2, out=tmp_path)
+    assert table.status.tolist() == ["valid", "valid"] and table.drift.nunique() == 2
+    assert (tmp_path / "adapter-seed-4" / "adapter_config.json").exists()
+
+
+def test_transfer_resumes_and_leaves_out_an_invalid_run(
+    lesson, small, tmp_path, cli, monkeypatch, no_weights
+):
+    validate = training.validate
+    monkeypatch.setattr(
+        training,
+        "validate",
+        lambda plan, given: validate(plan, given) | {"valid": plan.tasks[0].name != "open-set"},
+    )
+    settings = lesson | {"concepts": small["concepts"], "epochs": 1, "examples": 20, "groups": 2}
+    status, _, said = cli("transfer", *flags(settings), "--out", tmp_path)
+    table = pd.read_csv(tmp_path / "report/tables/transfer.csv")
+    assert status == 0 and "open-set gave mostly invalid answers" in said
+    assert table.columns[:8].tolist() == [
+        "trained_task",
+        "task",
+        "control",
+        "base",
+        "trained",
+        "delta",
+        "ci_low",
+        "ci_high",
+    ]
+    assert table.groupby("trained_task").size().to_dict() == {"localise": 15, "semantic-odd-one-out": 15}
+    # Training leaves nothing behind in the model that tests the next adapter.
+    fresh = small | {"layers": [0], "strengths": [6], "adapter": tmp_path / "adapters/semantic-odd-one-out"}
+    assert_same_records(
+        nt.run(**fresh),
+        nt.load(tmp_path).query(
+            "adapter == 'semantic-odd-one-out' and task == 'localise' and control == 'concept'"
+        ),
+    )
+    no_weights()
+    assert len(nt.transfer(**settings, out=tmp_path)) == 30
+
+
+def test_the_detector_is_tested_on_unseen_kinds_of_direction(lesson, small, tmp_path):
+    table = nt.detector(
+        **lesson | {"strength": 1, "epochs": 1}, concepts=small["concepts"], groups=8, out=tmp_path
+    )
+    assert set(table.direction) == {"concept", "random", "contrast-pair"} and len(table) == 2 * 3 * 2
+    assert {len(edit["positions"]) for trial in nt.show(tmp_path) for edit in trial["edits"]} == {1}
