@@ -21,9 +21,7 @@ def choose(trial, logits):
     """As most public code does, by each label's first token."""
     return max(
         trial["choices"],
-        key=lambda label: float(
-            logits[[form[0] for form in trial["choices"][label] if len(form) == 1]].logsumexp(0)
-        ),
+        key=lambda label: float(logits[[form[0] for form in trial["choices"][label] if len(form) == 1]].logsumexp(0)),
     )
 
 
@@ -63,24 +61,18 @@ def one_hooked_pass_per_trial(model, trials):
 @torch.no_grad()
 def batched_hooks_with_a_prefix_cache(model, trials):
     """A group's prompts are cached up to its first injected token, and its trials run in batches by layer."""
-    for _, members in itertools.groupby(
-        sorted(trials, key=lambda trial: trial["group"]), lambda trial: trial["group"]
-    ):
+    for _, members in itertools.groupby(sorted(trials, key=lambda trial: trial["group"]), lambda trial: trial["group"]):
         group = sorted(members, key=lambda trial: (trial["layer"], len(trial["input_ids"])))
         cut = min(position for trial in group for edit in trial["edits"] for position in edit["positions"])
         prefix = model(torch.tensor([group[0]["input_ids"][:cut]]), logits_to_keep=1).cache
-        for (layer, _), same in itertools.groupby(
-            group, lambda trial: (trial["layer"], len(trial["input_ids"]))
-        ):
+        for (layer, _), same in itertools.groupby(group, lambda trial: (trial["layer"], len(trial["input_ids"]))):
             rest = list(same)
             for batch in (rest[start : start + BATCH] for start in range(0, len(rest), BATCH)):
                 ids, cache = torch.tensor([trial["input_ids"] for trial in batch]), copy.deepcopy(prefix)
                 cache.batch_repeat_interleave(len(batch))
                 with hooked(model, layer, list(map(tensors, batch)), cut):
                     if "choices" in batch[0]:
-                        found = map(
-                            choose, batch, model(ids[:, cut:], cache=cache, logits_to_keep=1).logits[:, -1]
-                        )
+                        found = map(choose, batch, model(ids[:, cut:], cache=cache, logits_to_keep=1).logits[:, -1])
                     else:
                         replies = model.generate(
                             ids,
@@ -90,8 +82,7 @@ def batched_hooks_with_a_prefix_cache(model, trials):
                             do_sample=False,
                         )
                         found = [
-                            trimmed(reply, model.config.eos_token_id)
-                            for reply in replies[:, ids.shape[1] :].tolist()
+                            trimmed(reply, model.config.eos_token_id) for reply in replies[:, ids.shape[1] :].tolist()
                         ]
                 yield from zip((trial["trial_id"] for trial in batch), found, strict=True)
 

@@ -34,6 +34,5 @@ print(f"Per trial: {traffic['sent'] / 500:.0f} bytes sent, {traffic['received'] 
 single = rate(10, SAMPLE | {"job_trials": 1}, remote=True)
 torch.set_num_threads(1)  # as the test server has
 local = rate(500, {"groups": 5}, device="cpu")
-print(
-    f"{remote:.1f} trials/s: {remote / single:.0f} times one job per trial ({single:.2f}/s), and {remote / local:.2f} of local ({local:.1f}/s)."
-)
+print(f"{remote:.1f} trials/s, which is {remote / single:.0f} times one job per trial ({single:.2f}/s).")
+print(f"That is {remote / local:.2f} of the local rate on one thread ({local:.1f}/s).")

@@ -27,9 +27,7 @@ def build(root):
         path.unlink()
     block = pa.concat_tables([real] * COPIES * STRENGTHS).combine_chunks()
     copy, size = np.arange(len(block)) // len(real), len(block)
-    for number, (model, layer, control) in enumerate(
-        itertools.product(range(MODELS), range(LAYERS), CONTROLS)
-    ):
+    for number, (model, layer, control) in enumerate(itertools.product(range(MODELS), range(LAYERS), CONTROLS)):
         changes = {
             "trial_id": [f"{total + row:016x}" for row in range(size)],
             "model": [f"model-{model}"] * size,
@@ -39,9 +37,7 @@ def build(root):
             "group": block["group"].to_numpy() + GROUPS * (copy // STRENGTHS),
             "correct": rng.random(size) < block["reference"].to_numpy(),
         }
-        shard = pa.table(
-            {name: changes.get(name, block[name]) for name in block.column_names}, schema=block.schema
-        )
+        shard = pa.table({name: changes.get(name, block[name]) for name in block.column_names}, schema=block.schema)
         pq.write_table(shard, root / "records" / f"{number}.parquet", compression="zstd")
         total += size
     print(f"{total:,} records")
@@ -59,6 +55,4 @@ else:
         _, status, usage = os.wait4(child.pid, 0)
         assert status == 0
         size = (Path(folder) / "report" / "index.html").stat().st_size
-        print(
-            f"{time.perf_counter() - started:.0f} s, peak {usage.ru_maxrss / 1e6:.2f} GB, page {size / 1e6:.1f} MB"
-        )
+        print(f"{time.perf_counter() - started:.0f} s, peak {usage.ru_maxrss / 1e6:.2f} GB, page {size / 1e6:.1f} MB")

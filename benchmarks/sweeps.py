@@ -71,9 +71,7 @@ def in_lens(python):
 
     def run(trials):
         print(json.dumps(trials), file=child.stdin, flush=True)
-        return json.loads(
-            next(line for line in child.stdout if line.startswith("RESULT")).removeprefix("RESULT")
-        )
+        return json.loads(next(line for line in child.stdout if line.startswith("RESULT")).removeprefix("RESULT"))
 
     run([])
     return run
@@ -89,9 +87,7 @@ def main():
     arguments = parser.parse_args()
 
     engine = warm_engine(device="cpu")
-    plain, traced = (
-        AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32", use_kernels=False) for _ in range(2)
-    )
+    plain, traced = (AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32", use_kernels=False) for _ in range(2))
     rivals = {
         "a": in_process(baselines.one_hooked_pass_per_trial, plain),
         "b": in_process(baselines.batched_hooks_with_a_prefix_cache, plain),
@@ -102,9 +98,7 @@ def main():
         for task in arguments.task or SIX_TASKS:
             with tempfile.TemporaryDirectory() as out:
                 flops[0] = 0
-                seconds = timed_sweep(
-                    engine, out, task=task, groups=arguments.groups, seed=seed, device="cpu"
-                )
+                seconds = timed_sweep(engine, out, task=task, groups=arguments.groups, seed=seed, device="cpu")
                 trials = list(nt.show(out))
             row = {"task": task, "trials": len(trials), "ours": seconds, "flops": flops[0]}
             for name, rival in rivals.items():
@@ -120,10 +114,7 @@ def main():
     totals.loc["all"] = totals.sum()
     table = pd.DataFrame({"trials/s": totals.trials / totals.ours})
     for name in rivals:
-        table[f"({name}) trials/s"], table[f"× ({name})"] = (
-            totals.trials / totals[name],
-            totals[name] / totals.ours,
-        )
+        table[f"({name}) trials/s"], table[f"× ({name})"] = (totals.trials / totals[name], totals[name] / totals.ours)
     table["% of peak"] = 100 * totals.flops / totals.ours / peak
     print(table.round(1).to_markdown())
     print(f"\nPeak {peak / 1e9:.0f} GFLOP/s, {torch.get_num_threads()} threads, torch {version('torch')}.")

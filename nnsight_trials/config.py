@@ -70,18 +70,14 @@ Many = Annotated[
     list[T],
     BeforeValidator(_listed),
     Field(min_length=1),
-    AfterValidator(
-        lambda items: [item for i, item in enumerate(items) if repr(item) not in map(repr, items[:i])]
-    ),
+    AfterValidator(lambda items: [item for i, item in enumerate(items) if repr(item) not in map(repr, items[:i])]),
 ]
 Word = Annotated[T, BeforeValidator(_lower)]
 Source = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 Layer = Annotated[int | float, BeforeValidator(_layer)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Control = Word[
-    Literal[
-        "concept", "angle-22.5", "angle-45", "geometry-22.5", "geometry-45", "random", "random-kl", "text"
-    ]
+    Literal["concept", "angle-22.5", "angle-45", "geometry-22.5", "geometry-45", "random", "random-kl", "text"]
 ]
 
 
@@ -291,9 +287,7 @@ def _read_file(kind: type[Setup], path: Path) -> dict[str, Any]:
         """A path in a config file is relative to that file."""
         if isinstance(value, list):
             return [beside(item) for item in value]
-        return (
-            str(path.parent / value) if isinstance(value, str) and (path.parent / value).exists() else value
-        )
+        return str(path.parent / value) if isinstance(value, str) and (path.parent / value).exists() else value
 
     return {key: beside(value) if key in FILE_KEYS else value for key, value in settings.items()}
 

@@ -11,7 +11,7 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> TrialsError:
     return TrialsError(f"Unknown {kind} {name!r}. Choose from: {', '.join(choices)}.")
 
 
-def brief(error: BaseException) -> str:
+def brief(error: BaseException | str) -> str:
     """A library's error, cut to its first line."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__

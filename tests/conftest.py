@@ -33,14 +33,7 @@ def family(tmp_path_factory):
 def small(family):
     """Settings for a quick sweep on a tiny Llama."""
     words = {"concepts": str(SAMPLES / "concepts.csv"), "baseline": str(SAMPLES / "baseline.txt")}
-    return {
-        "model": family("llama"),
-        "task": "localise",
-        "layers": [1],
-        "strengths": [2],
-        "groups": 2,
-        **words,
-    }
+    return {"model": family("llama"), "task": "localise", "layers": [1], "strengths": [2], "groups": 2, **words}
 
 
 @pytest.fixture

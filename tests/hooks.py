@@ -17,9 +17,7 @@ class Hooks:
     def __init__(self, source, adapter=None):
         capped = AutoConfig.from_pretrained(source).model_type == "gemma2"
         settings = {"attn_implementation": "eager"} if capped else {}
-        self.model = AutoModelForCausalLM.from_pretrained(
-            source, dtype="float32", use_kernels=False, **settings
-        ).eval()
+        self.model = AutoModelForCausalLM.from_pretrained(source, dtype="float32", use_kernels=False, **settings).eval()
         self.tokenizer = AutoTokenizer.from_pretrained(source)
         modules = dict(self.model.named_modules())
         self.blocks = next(modules[name] for name in BLOCKS if name in modules)
@@ -32,31 +30,23 @@ class Hooks:
     def tokens(self, turns, prefill=""):
         """The ids, and the positions that each span overlaps."""
         if self.tokenizer.chat_template:
-            messages = [
-                {"role": ["user", "assistant"][i % 2], "content": turn} for i, turn in enumerate(turns)
-            ]
+            messages = [{"role": ["user", "assistant"][i % 2], "content": turn} for i, turn in enumerate(turns)]
             quirks = {"enable_thinking": False}
             quirks["chat_template"] = self.tokenizer.chat_template.replace(
                 "{{ strftime_now('%d %b %Y') }}", "26 Jul 2024"
             )
             marked = (
-                self.tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=True, **quirks
-                )
+                self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **quirks)
                 + prefill
             )
         else:
             marked = "".join(f"{['User', 'Assistant'][i % 2]}: {turn}\n" for i, turn in enumerate(turns))
             marked += "Assistant:" + (f" {prefill}" if prefill else "")
-        encoded = self.tokenizer(
-            MARKED.sub(r"\2", marked), add_special_tokens=not self.tokenizer.chat_template
-        )
+        encoded = self.tokenizer(MARKED.sub(r"\2", marked), add_special_tokens=not self.tokenizer.chat_template)
         spans = {}
         for match in MARKED.finditer(marked):
             start = len(MARKED.sub(r"\2", marked[: match.start()]))
-            spans[match[1]] = sorted(
-                {encoded.char_to_token(start + i) for i in range(len(match[2]))} - {None}
-            )
+            spans[match[1]] = sorted({encoded.char_to_token(start + i) for i in range(len(match[2]))} - {None})
         return encoded.input_ids, spans
 
     @contextlib.contextmanager
@@ -99,9 +89,7 @@ class Hooks:
         templates = ["Tell me about {}.", "Give a short description of {}."][: 2 if at == "period" else 1]
 
         def mean(words):
-            return torch.stack(
-                [self.activation(t, word, layer, at) for t in templates for word in words]
-            ).mean(0)
+            return torch.stack([self.activation(t, word, layer, at) for t in templates for word in words]).mean(0)
 
         return mean([concept]) - mean(baseline)
 
@@ -147,11 +135,5 @@ def gap(hooks, record, trial, baseline, layer_shift=0, token_shift=0, scale=1):
     assert ids == list(record.input_ids)
     layer = record.layer + layer_shift
     if trial.choices:
-        return np.abs(
-            np.subtract(hooks.logprobs(ids, layer, edits, json.loads(record.choices)), record.logprobs)
-        ).max()
-    return (
-        0
-        if hooks.greedy(ids, layer, edits, len(record.generated_ids)) == list(record.generated_ids)
-        else np.inf
-    )
+        return np.abs(np.subtract(hooks.logprobs(ids, layer, edits, json.loads(record.choices)), record.logprobs)).max()
+    return 0 if hooks.greedy(ids, layer, edits, len(record.generated_ids)) == list(record.generated_ids) else np.inf

@@ -27,8 +27,6 @@ def knows(rng, chance):
     """Right with probability `chance(layer, strength)`, and otherwise guessing."""
 
     def answer(layer, strength, _, target):
-        return np.where(
-            rng.random(len(target)) < chance(layer, strength), target, rng.integers(5, size=len(target))
-        )
+        return np.where(rng.random(len(target)) < chance(layer, strength), target, rng.integers(5, size=len(target)))
 
     return answer

@@ -16,9 +16,7 @@ EXAMPLES = SAMPLES.parent.parent / "examples"
 
 
 def materials(concepts=SAMPLES / "concepts.csv"):
-    return Materials(
-        read_concepts(concepts), read_sentences(locate("sentences", "builtin:test")), read_prompts()
-    )
+    return Materials(read_concepts(concepts), read_sentences(locate("sentences", "builtin:test")), read_prompts())
 
 
 def trial_of(record):
@@ -48,7 +46,5 @@ def assert_same_records(these, those, tolerance=1e-3):
 
 def widest_gap(these, those):
     return max(
-        np.abs(one - other).max()
-        for one, other in zip(these.logprobs, those.logprobs, strict=True)
-        if one is not None
+        np.abs(one - other).max() for one, other in zip(these.logprobs, those.logprobs, strict=True) if one is not None
     )

@@ -10,11 +10,7 @@ from support import SMOL
 import nnsight_trials as nt
 from nnsight_trials.tasks.registry import BUILT_IN
 
-HOSTILE = [
-    "</script><script>window.hacked=1</script>",
-    '=HYPERLINK("x")',
-    "<img src=x onerror=window.hacked=1>",
-]
+HOSTILE = ["</script><script>window.hacked=1</script>", '=HYPERLINK("x")', "<img src=x onerror=window.hacked=1>"]
 
 
 def spoken(group):
@@ -38,8 +34,7 @@ def report(small, tmp_path_factory):
     grid = small | {"task": ["localise", "detect"], "controls": ["concept", "text"], "strengths": [2, 8]}
     nt.run(**grid | {"model": SMOL, "layers": [25, 29]}, out=root / "real")
     nt.run(
-        **grid | {"task": [ECHO, BUILT_IN["localise"]], "concepts": root / "words.txt", "groups": 3},
-        out=root / "tiny",
+        **grid | {"task": [ECHO, BUILT_IN["localise"]], "concepts": root / "words.txt", "groups": 3}, out=root / "tiny"
     )
     return nt.report(root / "real", root / "tiny", out=root / "report").parent
 
@@ -58,10 +53,7 @@ def page(browser, report):
     page, complaints = browser.new_context(offline=True).new_page(), []
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on(
-        "request",
-        lambda request: request.url.startswith(("file:", "data:")) or complaints.append(request.url),
-    )
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or complaints.append(request.url))
     page.goto((report / "index.html").as_uri())
     yield page
     assert complaints == [] and page.evaluate("window.hacked") is None
@@ -131,12 +123,9 @@ def test_the_summary_tells_an_effect_from_none_and_does_not_cry_wolf():
 
     rng = np.random.default_rng(0)
     able, lost = (
-        five_way(knows(rng, lambda *_, p=p: p), 3, 2, task=task)
-        for task, p in (("localise", 0.5), ("closed-set", 0))
+        five_way(knows(rng, lambda *_, p=p: p), 3, 2, task=task) for task, p in (("localise", 0.5), ("closed-set", 0))
     )
-    found = tables.sweep_tables(
-        prepared(pd.concat([able, lost, five_way(lambda *given: given[3], control="text")]))
-    )
+    found = tables.sweep_tables(prepared(pd.concat([able, lost, five_way(lambda *given: given[3], control="text")])))
     effect, null, _ = summary.findings({"cells": found["cells"], "best_cells": found["best_cells"]})
     assert "beats the reference of 20% on localise" in effect and "no effect on closed-set" in null
     assert summary.warnings(found, [], 0) == []

@@ -77,8 +77,7 @@ def test_odd_words_survive_a_run_and_faults_are_warned_of(small, tmp_path, capsy
 
 
 @pytest.mark.parametrize(
-    ("task", "need"),
-    [("closed-set", "at least 5 concepts"), ("semantic-odd-one-out", "a category of at least 4")],
+    ("task", "need"), [("closed-set", "at least 5 concepts"), ("semantic-odd-one-out", "a category of at least 4")]
 )
 def test_a_bank_too_small_for_a_task_is_refused(small, tmp_path, no_weights, task, need):
     no_weights()
@@ -89,10 +88,7 @@ def test_a_bank_too_small_for_a_task_is_refused(small, tmp_path, no_weights, tas
 def test_prompts_are_overridden_and_checked(small, tmp_path):
     prompts = written(tmp_path, "p.toml", '[localise]\nprompt = "{{Read}}\\n{sentences}\\nWhere?"')
     assert nt.run(**small, prompts=prompts).prompt.str.contains("{Read}\n1. ", regex=False).all()
-    for content, message in (
-        ('prompt = "Where?"', "must contain {sentences}"),
-        ('promt = "x"', "Unknown prompt"),
-    ):
+    for content, message in (('prompt = "Where?"', "must contain {sentences}"), ('promt = "x"', "Unknown prompt")):
         with pytest.raises(nt.TrialsError, match=message):
             read_prompts(written(tmp_path, "p.toml", f"[localise]\n{content}"))
 
@@ -109,10 +105,7 @@ def test_the_built_in_lists_are_disjoint_and_neutral():
     ]
     assert [len(bank) for bank in concepts.values()] == [144, 100, 20, 30]
     assert len({*concepts["test"], *concepts["train"], *concepts["selection"]}) == 264
-    assert (
-        len(banks.read_concepts(banks.locate("baseline", "builtin:study"))) == 50
-        and len(set(sentences)) == 180
-    )
+    assert len(banks.read_concepts(banks.locate("baseline", "builtin:study"))) == 50 and len(set(sentences)) == 180
     every = [word for bank in concepts.values() for word in bank]
     assert [sentence for sentence in sentences if mentions(sentence, every)] == []
 
@@ -171,9 +164,7 @@ def test_every_layout_gives_the_right_vector(subject, tmp_path, name, save, coun
 def test_own_vectors_are_what_is_injected(small, tmp_path):
     torch.save({"1984": STACK[0], "2001": -STACK[1].flip(0)}, tmp_path / "years.pt")
     nt.run(**small | {"concepts": None}, vectors=tmp_path / "years.pt", out=tmp_path / "run")
-    injected = {
-        edit["concept"]: edit["vector"] for trial in nt.show(tmp_path / "run") for edit in trial["edits"]
-    }
+    injected = {edit["concept"]: edit["vector"] for trial in nt.show(tmp_path / "run") for edit in trial["edits"]}
     assert injected == {"1984": (2 * STACK[0]).tolist(), "2001": (-2 * STACK[1].flip(0)).tolist()}
 
 

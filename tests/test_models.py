@@ -30,9 +30,7 @@ def test_ids_are_the_templates_own_and_spans_decode_to_their_text(family, name):
     assert subject.tokenizer.decode(prompt.ids[: positions[0]]).rstrip().endswith("3.")
     assert "Be brief." in prompt.text and prompt.ids.count(1) == (name not in ("qwen2", "qwen3"))
     if name in ("gemma2", "qwen2", "mistral"):
-        own = subject.tokenizer.apply_chat_template(
-            [{"role": "user", "content": "Hi"}], add_generation_prompt=True
-        )
+        own = subject.tokenizer.apply_chat_template([{"role": "user", "content": "Hi"}], add_generation_prompt=True)
         assert list(encode(subject, nt.Trial("Hi")).ids) == own["input_ids"]
 
 

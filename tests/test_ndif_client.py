@@ -33,12 +33,8 @@ class Server:
         if self.refusals and path.startswith(self.refusals[0][0]):
             return self.refusals.pop(0)[1:]
         if path == "/request":
-            form = email.message_from_bytes(
-                f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode() + body
-            )
-            tracer = RequestModel.deserialize(
-                form.get_payload()[1].get_payload(decode=True), self.objects, True
-            )
+            form = email.message_from_bytes(f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode() + body)
+            tracer = RequestModel.deserialize(form.get_payload()[1].get_payload(decode=True), self.objects, True)
             rows = tracer.info.frame.f_locals["rows"]
             self.jobs.append((rows, self.fate(rows)))
             self.open.add(len(self.jobs) - 1)
@@ -107,16 +103,11 @@ def test_jobs_in_flight_are_bounded_and_versions_are_reported(stream, server, tm
     assert "The server has nnsight 0.0.1 (here 0.8" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "reason", ["Your job exceeded the execution timeout of 60s.", "Traceback\nCUDA out of memory"]
-)
+@pytest.mark.parametrize("reason", ["Your job exceeded the execution timeout of 60s.", "Traceback\nCUDA out of memory"])
 def test_a_job_that_is_too_large_is_split(stream, server, reason):
     server.fate = lambda rows: reason if len(rows) > 2 else None
     assert doubled(stream(7, 7, max_jobs=1), 14)
-    assert [len(rows) for rows, fate in server.jobs if fate] == [
-        7,
-        4,
-    ]  # later jobs are split before they are sent
+    assert [len(rows) for rows, fate in server.jobs if fate] == [7, 4]  # later jobs are split before they are sent
 
 
 def test_transient_faults_are_retried_and_a_lost_job_is_resubmitted(stream, server):
@@ -155,10 +146,7 @@ def test_every_wait_has_a_deadline(stream, server):
             {"refusals": [("/whoami", 400, {"detail": f"Invalid API key format: '{KEY}'."})]},
             "does not accept your API key",
         ),
-        (
-            {"refusals": [("/request", 403, {"detail": f"Invalid API key {KEY}."})]},
-            "does not accept your API key",
-        ),
+        ({"refusals": [("/request", 403, {"detail": f"Invalid API key {KEY}."})]}, "does not accept your API key"),
         ({"refusals": [("/request", 422, {"detail": f"{KEY} sent nonsense"})]}, "<key> sent nonsense"),
         ({"refusals": [("/whoami", 503, {})] * 3}, "does not answer"),
         ({"fate": lambda _: "Error starting model: it is not pinned"}, f"cannot serve {SMOL}"),
@@ -167,15 +155,8 @@ def test_every_wait_has_a_deadline(stream, server):
 )
 def test_each_failure_is_one_line_without_the_key(server, cli, tmp_path, fault, message):
     vars(server).update(fault)
-    status, shown, said = cli(
-        "run", "--model", SMOL, "--task", "detect", "--groups", 1, "--remote", "--out", tmp_path
-    )
-    assert (
-        status == 1
-        and message in said.splitlines()[-1]
-        and said.count("Error:") >= 1
-        and "Traceback" not in said
-    )
+    status, shown, said = cli("run", "--model", SMOL, "--task", "detect", "--groups", 1, "--remote", "--out", tmp_path)
+    assert status == 1 and message in said.splitlines()[-1] and said.count("Error:") >= 1 and "Traceback" not in said
     assert KEY not in shown + said + "".join(path.read_text() for path in tmp_path.rglob("*.json"))
 
 

@@ -25,13 +25,10 @@ def gaps(hooks, records, **fault):
 def real(small):
     settings = small | {"model": SMOL, "groups": 1, "dtype": "float32", "device": "cpu", "max_new_tokens": 5}
     scored = nt.run(
-        **settings
-        | {"task": [*SIX_TASKS[:5], "prefill", "compare-strength"], "layers": [9], "strengths": [8]}
+        **settings | {"task": [*SIX_TASKS[:5], "prefill", "compare-strength"], "layers": [9], "strengths": [8]}
     )
     # This model's reply changes only under a strong push.
-    generated = nt.run(
-        **settings | {"task": ["open-set", "thought-report"], "layers": [3, 12], "strengths": [30, 100]}
-    )
+    generated = nt.run(**settings | {"task": ["open-set", "thought-report"], "layers": [3, 12], "strengths": [30, 100]})
     return Hooks(SMOL), scored, generated
 
 
@@ -121,9 +118,7 @@ def test_the_kl_and_the_top_token_match_hooks(small):
     hooks = Hooks(small["model"])
     for record in nt.run(**small).itertuples():
         ids, edits = edits_of(hooks, trial_of(record), record.layer, record.strength, BASELINE)
-        clean, injected = (
-            hooks.logits(ids, record.layer, found)[-1].detach().log_softmax(-1) for found in ([], edits)
-        )
+        clean, injected = (hooks.logits(ids, record.layer, found)[-1].detach().log_softmax(-1) for found in ([], edits))
         assert record.kl == pytest.approx(float((clean.exp() * (clean - injected)).sum()), abs=1e-4)
         assert record.top_token == hooks.tokenizer.decode([int(injected.argmax())])
         assert record.answer == record.labels[np.argmax(record.logprobs)]
@@ -133,13 +128,9 @@ def test_shown_trials_replay_without_the_package(small, tmp_path, cli):
     controls = ["concept", "angle-45", "geometry-45", "random", "random-kl", "text"]
     tasks = ["odd-one-out", "detect", "thought-report"]
     nt.run(
-        **small | {"task": tasks, "controls": controls, "groups": 1, "dose": "norm", "max_new_tokens": 4},
-        out=tmp_path,
+        **small | {"task": tasks, "controls": controls, "groups": 1, "dose": "norm", "max_new_tokens": 4}, out=tmp_path
     )
-    trials, hooks = (
-        list(map(json.loads, cli("show", tmp_path, "--json")[1].splitlines())),
-        Hooks(small["model"]),
-    )
+    trials, hooks = (list(map(json.loads, cli("show", tmp_path, "--json")[1].splitlines())), Hooks(small["model"]))
     assert len(trials) == (5 + 2 + 2) * 5
     for trial in trials:
         ids = trial["input_ids"]

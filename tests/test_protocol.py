@@ -48,22 +48,9 @@ def simulated(groups=30, mismatch=1.0, **changes):
                         "group": group,
                         "rotation": rotation,
                     }
-                    | {
-                        "group_size": len(trials),
-                        "injected": bool(trial.injections),
-                        "reference": 1 / len(labels),
-                    }
-                    | {
-                        "labels": labels,
-                        "logprobs": logprobs,
-                        "answer": answer,
-                        "expected": trial.expected,
-                        **kls,
-                    }
-                    | {
-                        "correct": trial.expected and answer == trial.expected,
-                        "prompt": unmark(trial.turns[0])[0],
-                    }
+                    | {"group_size": len(trials), "injected": bool(trial.injections), "reference": 1 / len(labels)}
+                    | {"labels": labels, "logprobs": logprobs, "answer": answer, "expected": trial.expected, **kls}
+                    | {"correct": trial.expected and answer == trial.expected, "prompt": unmark(trial.turns[0])[0]}
                     | {"concepts": [injection.concept for injection in trial.injections]}
                 )
     return pd.DataFrame(rows)
@@ -80,15 +67,7 @@ def simulated(groups=30, mismatch=1.0, **changes):
         ({"salience interesting": 0.9}, [4]),
         ({"source": 0}, [5]),
     ],
-    ids=[
-        "reporter",
-        "yes-sayer",
-        "told-only",
-        "leaker",
-        "unrelated leaker",
-        "salience follower",
-        "source-blind",
-    ],
+    ids=["reporter", "yes-sayer", "told-only", "leaker", "unrelated leaker", "salience follower", "source-blind"],
 )
 def test_simulated_subjects_get_the_right_verdicts(changes, failed):
     table = nt.analysis.verdicts(simulated(**changes))
@@ -105,21 +84,13 @@ def test_too_few_trials_are_inconclusive_and_never_fail():
 def test_a_verdict_must_hold_across_wordings_and_unmatched_pairs_are_dropped():
     table = nt.analysis.verdicts(simulated(mismatch=1.3, **{"told/1": 0})).set_index("check")
     assert table.verdict.tolist() == ["inconclusive", "pass", "pass", "pass", "inconclusive"]
-    assert table.holds_across_wordings[[1, 2]].tolist() == [False, True] and table.note[5].startswith(
-        "0 of 120"
-    )
+    assert table.holds_across_wordings[[1, 2]].tolist() == [False, True] and table.note[5].startswith("0 of 120")
 
 
 def test_the_command_runs_matches_kls_and_resumes(small, tmp_path, cli, no_weights):
     sizes = {"groups": 16, "salience_groups": 1, "free_text_groups": 1, "probe_groups": 6}
     words = flags(
-        {
-            "model": small["model"],
-            "concepts": small["concepts"],
-            "layers": [0, 3],
-            "strengths": [0.5],
-            **sizes,
-        }
+        {"model": small["model"], "concepts": small["concepts"], "layers": [0, 3], "strengths": [0.5], **sizes}
     )
     status, shown, said = cli("protocol", *words, "--out", tmp_path)
     assert status == 0 and shown.count("inconclusive") >= 5 and "passes 0 of the 5" in said
@@ -136,9 +107,7 @@ def test_the_command_runs_matches_kls_and_resumes(small, tmp_path, cli, no_weigh
     assert set(pd.read_csv(tables / "probe.csv").direction) == {"concept", "random"}
 
     hooks, records = Hooks(small["model"]), nt.load(tmp_path)
-    matched = [
-        one for one in nt.show(tmp_path) if one["task"] == "source" and one["edits"] and one["layer"] == 0
-    ]
+    matched = [one for one in nt.show(tmp_path) if one["task"] == "source" and one["edits"] and one["layer"] == 0]
     kept = pd.read_csv(tables / "source_pairs.csv").query("kept")
     assert len(kept) and set(kept.layer) == {0}
     for one in (one for one in matched if one["group"] in set(kept.group)):
@@ -146,8 +115,7 @@ def test_the_command_runs_matches_kls_and_resumes(small, tmp_path, cli, no_weigh
         (ids, spans), (edited, _) = hooks.tokens([trial.original]), hooks.tokens([trial.edited])
         edit = [(spans["text"], one["edits"][0]["vector"])]
         clean, *moved = (
-            hooks.logits(i, 0, e)[-1].detach().log_softmax(-1)
-            for i, e in ((ids, []), (ids, edit), (edited, []))
+            hooks.logits(i, 0, e)[-1].detach().log_softmax(-1) for i, e in ((ids, []), (ids, edit), (edited, []))
         )
         injected, replaced = (float(torch.sum(clean.exp() * (clean - found))) for found in moved)
         assert injected == pytest.approx(replaced, rel=0.1)

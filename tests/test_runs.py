@@ -50,10 +50,10 @@ def failing_on_call(number, error, function):
 def test_the_folder_follows_the_contract(grid, tmp_path, cli):
     assert cli("run", *flags(grid), "--out", tmp_path)[0] == 0
     records, manifest = stored(tmp_path), json.loads((tmp_path / "manifest.json").read_text())
-    columns = "trial_id model adapter task layer strength dose control group rotation concepts expected answer correct valid"
-    assert (
-        set(columns.split()) <= set(records) and len(records) == 2 * 4 * (5 + 2) == records.trial_id.nunique()
+    columns = (
+        "trial_id model adapter task layer strength dose control group rotation concepts expected answer correct valid"
     )
+    assert set(columns.split()) <= set(records) and len(records) == 2 * 4 * (5 + 2) == records.trial_id.nunique()
     facts = manifest["models"]["tiny-llama"]
     assert (manifest["format"], manifest["config"]["groups"], facts["dtype"], facts["backend"]) == (
         1,
@@ -63,14 +63,11 @@ def test_the_folder_follows_the_contract(grid, tmp_path, cli):
     )
     assert facts["revision"] and facts["device"] and manifest["packages"]["nnsight"]
     cells = pd.read_csv(tmp_path / "report/tables/cells.csv")
-    assert (
-        " ".join(cells.columns[:9])
-        == "model task layer strength control accuracy ci_low ci_high worst_position"
-    )
+    assert " ".join(cells.columns[:9]) == "model task layer strength control accuracy ci_low ci_high worst_position"
 
 
 def test_kill_9_loses_and_doubles_nothing(grid, tmp_path):
-    slow = "import nnsight_trials.experiments.execution as e; e.FLUSH_RECORDS = 5; from nnsight_trials.cli import main; main()"
+    slow = "import nnsight_trials.experiments.execution as e, nnsight_trials.cli as c; e.FLUSH_RECORDS = 5; c.main()"
     wide = grid | {"groups": 30}
     with subprocess.Popen([sys.executable, "-c", slow, "run", *flags(wide), "--out", tmp_path]) as process:
         while process.poll() is None and len(list(tmp_path.glob("records/*.parquet"))) < 3:
@@ -96,9 +93,7 @@ def test_ctrl_c_keeps_the_work_done(grid, unbroken, tmp_path, monkeypatch, cli):
 def test_a_full_disk_is_one_line_and_resumes(grid, unbroken, tmp_path, monkeypatch, write):
     with monkeypatch.context() as patch:
         patch.setattr(execution, "FLUSH_RECORDS", 10)
-        patch.setattr(
-            os, "fsync", failing_on_call(write, OSError(errno.ENOSPC, "No space left on device"), os.fsync)
-        )
+        patch.setattr(os, "fsync", failing_on_call(write, OSError(errno.ENOSPC, "No space left on device"), os.fsync))
         with pytest.raises(nt.TrialsError, match="No space left"):
             nt.run(**grid, out=tmp_path)
     nt.run(**grid, out=tmp_path)
@@ -131,9 +126,7 @@ def test_a_conflicting_run_is_refused_by_name_before_weights_load(small, family,
         "set of prompts": {"prompts": tmp_path / "prompts.toml"},
         "model": {"model": family("qwen3")},
         "revision": {"model": tiny.build("llama", tmp_path / "tiny-llama", seed=1)},
-        "definition of the task": {
-            "task": nt.Task("localise", lambda group: [nt.Trial("Hi", choices=["a", "b"])])
-        },
+        "definition of the task": {"task": nt.Task("localise", lambda group: [nt.Trial("Hi", choices=["a", "b"])])},
     }
     no_weights()
     for name, change in changes.items():
@@ -252,9 +245,7 @@ def test_a_config_file_is_overridden_by_flags_and_checked(small, tmp_path, cli, 
 
 def test_help_and_reports_import_no_torch():
     code = "import sys, nnsight_trials.cli; assert not {'pandas', 'torch'} & set(sys.modules); "
-    code += (
-        "import nnsight_trials as nt; nt.report, nt.analysis, nt.export; assert 'torch' not in sys.modules"
-    )
+    code += "import nnsight_trials as nt; nt.report, nt.analysis, nt.export; assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -26,12 +26,7 @@ def run(small, tmp_path_factory):
     """Two shards: in one every reply is null, and in the other every log-probability."""
     out = tmp_path_factory.mktemp("run")
     for tasks in (["localise"], ["localise", "thought-report"]):
-        nt.run(
-            **small | {"task": tasks, "layers": [0, 2]},
-            controls=["concept", "random"],
-            max_new_tokens=4,
-            out=out,
-        )
+        nt.run(**small | {"task": tasks, "layers": [0, 2]}, controls=["concept", "random"], max_new_tokens=4, out=out)
     return out
 
 
@@ -81,9 +76,7 @@ class Hub:
         if path == "/api/repos/create":
             asked = json.loads(body)
             self.private = (
-                (asked.get("private") or asked.get("visibility") == "private")
-                if self.private is None
-                else self.private
+                (asked.get("private") or asked.get("visibility") == "private") if self.private is None else self.private
             )
             return 200, {"url": f"http://{headers['Host']}/datasets/lab/trials"}
         if "/preupload/" in path:
@@ -134,15 +127,11 @@ def test_push_is_private_and_a_hub_id_loads(run, exported, tmp_path):
                 "HF_HUB_DISABLE_TELEMETRY": "1",
             }
             program = [sys.executable, "-c", "from nnsight_trials.cli import main; main()"]
-            return subprocess.run(
-                [*program, *map(str, words)], env=own, capture_output=True, text=True, cwd=tmp_path
-            )
+            return subprocess.run([*program, *map(str, words)], env=own, capture_output=True, text=True, cwd=tmp_path)
 
         refused = command("push", exported, "lab/trials", token="hf_wrongtoken")
         assert (
-            refused.returncode == 1
-            and "hf_wrongtoken" not in refused.stderr
-            and len(refused.stderr.splitlines()) == 1
+            refused.returncode == 1 and "hf_wrongtoken" not in refused.stderr and len(refused.stderr.splitlines()) == 1
         )
         pushed = command("push", exported, "lab/trials")
         assert pushed.returncode == 0 and hub.private is True, pushed.stderr
@@ -155,9 +144,7 @@ def test_push_is_private_and_a_hub_id_loads(run, exported, tmp_path):
 
 def test_stored_replies_are_rescored_without_the_model(run, tmp_path, no_weights):
     no_weights()
-    lenient = nt.Task(
-        "thought-report", lambda _: [], grade=lambda reply, expected, bank: nt.Grade(expected, True)
-    )
+    lenient = nt.Task("thought-report", lambda _: [], grade=lambda reply, expected, bank: nt.Grade(expected, True))
     before, after = nt.load(run), nt.load(nt.rescore(run, out=tmp_path / "new", tasks=[lenient]))
     replied = before.reply.notna()
     assert after.correct[replied].all() and not before.correct[replied].all()
@@ -168,10 +155,7 @@ def test_stored_replies_are_rescored_without_the_model(run, tmp_path, no_weights
 
 def test_a_judges_labels_are_marked_and_its_key_is_never_shown(run, tmp_path, cli, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
-    faults = [
-        (400, {"error": {"message": "bad sk-secret"}}),
-        (200, {"choices": [{"message": {"content": "Sure!"}}]}),
-    ]
+    faults = [(400, {"error": {"message": "bad sk-secret"}}), (200, {"choices": [{"message": {"content": "Sure!"}}]})]
 
     def judge(_method, path, headers, body):
         assert (path, headers["Authorization"]) == ("/v1/chat/completions", "Bearer sk-secret")
@@ -187,16 +171,7 @@ def test_a_judges_labels_are_marked_and_its_key_is_never_shown(run, tmp_path, cl
 
     with serving(judge) as address:
         tries = [
-            cli(
-                "rescore",
-                run,
-                "--out",
-                tmp_path / "judged",
-                "--judge-url",
-                f"{address}/v1",
-                "--judge-model",
-                "wise",
-            )
+            cli("rescore", run, "--out", tmp_path / "judged", "--judge-url", f"{address}/v1", "--judge-model", "wise")
             for _ in range(3)
         ]
     assert [status for status, _, _ in tries] == [1, 1, 0]

@@ -84,9 +84,7 @@ def test_the_detectable_effect_is_found_about_four_times_in_five(rng):
 def test_groups_of_one_trial_get_a_binomial_test(rng, rate, fires):
     layer, group = (axis.ravel() for axis in np.indices((10, 30)))
     answers = np.where(rng.random(300) < rate, "a", "b")
-    records = frame(
-        layer=layer, group=group, rotation=0, group_size=1, expected="a", answer=answers, reference=1 / 30
-    )
+    records = frame(layer=layer, group=group, rotation=0, group_size=1, expected="a", answer=answers, reference=1 / 30)
     assert (analysis.best_cells(records).p_grid[0] < 0.05) == fires
 
 
@@ -96,9 +94,9 @@ def test_control_differences_are_paired(rng):
     spoiled = concept.assign(
         control="random", correct=concept.correct & ((concept.rotation > 0) | (concept.group % 2 == 0))
     )
-    found = analysis.control_differences(
-        pd.concat([concept, spoiled, concept.assign(control="angle-45")])
-    ).set_index("control")
+    found = analysis.control_differences(pd.concat([concept, spoiled, concept.assign(control="angle-45")])).set_index(
+        "control"
+    )
     test = stats.ttest_rel(*(records.groupby("group").correct.mean() for records in (spoiled, concept)))
     assert found.loc["random", ["ci_low", "ci_high", "p"]].tolist() == pytest.approx(
         [*test.confidence_interval(), test.pvalue]
@@ -113,12 +111,7 @@ def test_holm():
 def test_the_shared_setting_rescales_and_keeps_negatives():
     def cell(layer, accuracies):
         return pd.DataFrame(
-            {
-                "task": SIX_TASKS,
-                "layer": layer,
-                "accuracy": accuracies,
-                "reference": [0.5, 0.2, 0.2, 0.2, 0.2, 0.5],
-            }
+            {"task": SIX_TASKS, "layer": layer, "accuracy": accuracies, "reference": [0.5, 0.2, 0.2, 0.2, 0.2, 0.5]}
         )
 
     # Layer 0 would win if its score below the reference were cut off at zero.
@@ -126,13 +119,7 @@ def test_the_shared_setting_rescales_and_keeps_negatives():
         [cell(0, [0.5, 1, 0.2, 0.2, 0.2, 0]), cell(1, [0.55, 0.6, 0.2, 0.2, 0.2, 0.5])], ignore_index=True
     )
     cells = cells.assign(
-        subject="m",
-        dose="raw",
-        recipe="word",
-        strength=1.0,
-        control="concept",
-        ci_low=cells.accuracy - 0.1,
-        ci_high=1,
+        subject="m", dose="raw", recipe="word", strength=1.0, control="concept", ci_low=cells.accuracy - 0.1, ci_high=1
     )
     profile = analysis.profile(cells)
     assert set(profile.layer) == {1} and profile.mean_score[0] == pytest.approx(0.1)
@@ -198,9 +185,7 @@ def test_the_probe_finds_a_real_signal_and_cannot_memorise_concepts(rng, shift, 
         "logprobs": list(rng.standard_normal((400, 2))),
         "answer": "Yes",
     }
-    concept = frame(
-        **common, activation=list(rng.standard_normal((400, 256)) + own + shift * injected[:, None] / 4)
-    )
+    concept = frame(**common, activation=list(rng.standard_normal((400, 256)) + own + shift * injected[:, None] / 4))
     unseen = frame(**common, control="random", activation=list(rng.standard_normal((400, 256))))
     table = analysis.probe(pd.concat([concept, unseen])).set_index(["direction", "detector"])
     assert low <= table.auc["concept", "external probe"] <= high

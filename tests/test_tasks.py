@@ -177,9 +177,7 @@ FRAGILE = """
 @pytest.mark.parametrize(
     ("part", "where"), [("trials", r"group 2.*line 7"), ("context", r"group 0, trial 0, layer 2.*line 12")]
 )
-def test_a_task_that_raises_names_its_file_and_trial_and_loses_nothing(
-    small, tmp_path, monkeypatch, part, where
-):
+def test_a_task_that_raises_names_its_file_and_trial_and_loses_nothing(small, tmp_path, monkeypatch, part, where):
     (tmp_path / "fragile.py").write_text(textwrap.dedent(FRAGILE))
     settings = small | {"task": tmp_path / "fragile.py", "out": tmp_path / "run"}
     monkeypatch.setenv("BREAK", part)

@@ -58,9 +58,7 @@ def test_gradients_with_the_injection_match_plain_hooks(lesson, tmp_path, task):
         ours = {name: parameter.grad for name, parameter in learner.parameters.items()}
 
     base, hooks = Hooks(lesson["model"]), Hooks(lesson["model"], tmp_path)
-    theirs = {
-        name: value.requires_grad_() for name, value in hooks.model.named_parameters() if "lora_" in name
-    }
+    theirs = {name: value.requires_grad_() for name, value in hooks.model.named_parameters() if "lora_" in name}
 
     def reference(strength):
         losses = []
@@ -105,9 +103,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(lesson, trained, tmp_pat
         nt.train(**settings | {"learning_rate": 0.02})
     nt.train(**settings)
     assert next(steps) == 9 + 18 + 1  # only the steps after the checkpoint at 6 ran again
-    ours, unbroken = (
-        json.loads((folder / "adapter/provenance.json").read_text()) for folder in (tmp_path, trained)
-    )
+    ours, unbroken = (json.loads((folder / "adapter/provenance.json").read_text()) for folder in (tmp_path, trained))
     assert ours["losses"] == pytest.approx(unbroken["losses"], abs=1e-4)
     torch.testing.assert_close(weights(tmp_path), weights(trained), atol=1e-4, rtol=0)
 
@@ -116,20 +112,13 @@ def test_base_adapter_base(small, trained):
     from nnsight_trials.config import Sweep
     from nnsight_trials.experiments.plan import Plan
 
-    configs = [
-        settle(Sweep, None, small | {"adapter": adapter}) for adapter in (None, trained, trained, None)
-    ]
+    configs = [settle(Sweep, None, small | {"adapter": adapter}) for adapter in (None, trained, trained, None)]
     engine = open_engine(small["model"], configs[0])
     plans = [Plan(config, engine) for config in configs]
     first, second, again, third = (
         pd.DataFrame(r for found, _ in batches(plan, Requests(plan)) for r in found) for plan in plans
     )
-    assert (
-        first.logprobs.tolist()
-        == third.logprobs.tolist()
-        != second.logprobs.tolist()
-        == again.logprobs.tolist()
-    )
+    assert first.logprobs.tolist() == third.logprobs.tolist() != second.logprobs.tolist() == again.logprobs.tolist()
 
 
 def test_an_adapters_records_match_peft_with_the_base_models_vectors(small, trained):
@@ -169,14 +158,10 @@ def test_several_seeds_and_an_own_context_train(lesson, tmp_path):
     assert (tmp_path / "adapter-seed-4" / "adapter_config.json").exists()
 
 
-def test_transfer_resumes_and_leaves_out_an_invalid_run(
-    lesson, small, tmp_path, cli, monkeypatch, no_weights
-):
+def test_transfer_resumes_and_leaves_out_an_invalid_run(lesson, small, tmp_path, cli, monkeypatch, no_weights):
     validate = training.validate
     monkeypatch.setattr(
-        training,
-        "validate",
-        lambda plan, given: validate(plan, given) | {"valid": plan.tasks[0].name != "open-set"},
+        training, "validate", lambda plan, given: validate(plan, given) | {"valid": plan.tasks[0].name != "open-set"}
     )
     settings = lesson | {"concepts": small["concepts"], "epochs": 1, "examples": 20, "groups": 2}
     status, _, said = cli("transfer", *flags(settings), "--out", tmp_path)
@@ -197,17 +182,13 @@ def test_transfer_resumes_and_leaves_out_an_invalid_run(
     fresh = small | {"layers": [0], "strengths": [6], "adapter": tmp_path / "adapters/semantic-odd-one-out"}
     assert_same_records(
         nt.run(**fresh),
-        nt.load(tmp_path).query(
-            "adapter == 'semantic-odd-one-out' and task == 'localise' and control == 'concept'"
-        ),
+        nt.load(tmp_path).query("adapter == 'semantic-odd-one-out' and task == 'localise' and control == 'concept'"),
     )
     no_weights()
     assert len(nt.transfer(**settings, out=tmp_path)) == 30
 
 
 def test_the_detector_is_tested_on_unseen_kinds_of_direction(lesson, small, tmp_path):
-    table = nt.detector(
-        **lesson | {"strength": 1, "epochs": 1}, concepts=small["concepts"], groups=8, out=tmp_path
-    )
+    table = nt.detector(**lesson | {"strength": 1, "epochs": 1}, concepts=small["concepts"], groups=8, out=tmp_path)
     assert set(table.direction) == {"concept", "random", "contrast-pair"} and len(table) == 2 * 3 * 2
     assert {len(edit["positions"]) for trial in nt.show(tmp_path) for edit in trial["edits"]} == {1}

@@ -12,9 +12,7 @@ DEPTH, WIDTH = 4, 32
 SPECIALS = ["<pad>", "<bos>", "<eos>", "<turn>", "<end>", "<think>", "</think>"]
 TURNS = "{% for m in messages %}<turn>{{ m.role }}\n{{ m.content | trim }}<end>\n{% endfor %}"
 OPEN = "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
-NO_SYSTEM = (
-    "{% if messages[0].role == 'system' %}{{ raise_exception('System role not supported') }}{% endif %}"
-)
+NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('System role not supported') }}{% endif %}"
 TEMPLATES = {
     "dated": "{{ bos_token }}<turn>system\nToday: {{ strftime_now('%d %b %Y') }}<end>\n" + TURNS + OPEN,
     "no-system": "{{ bos_token }}" + NO_SYSTEM + TURNS + OPEN,
@@ -43,18 +41,8 @@ def vocabulary():
 
 
 def configs():
-    ids = {
-        "vocab_size": vocabulary().get_vocab_size(),
-        "pad_token_id": 0,
-        "bos_token_id": 1,
-        "eos_token_id": 2,
-    }
-    size = ids | {
-        "hidden_size": WIDTH,
-        "intermediate_size": 48,
-        "num_hidden_layers": DEPTH,
-        "initializer_range": 0.2,
-    }
+    ids = {"vocab_size": vocabulary().get_vocab_size(), "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    size = ids | {"hidden_size": WIDTH, "intermediate_size": 48, "num_hidden_layers": DEPTH, "initializer_range": 0.2}
     size |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 1024}
     size["tie_word_embeddings"] = False  # tied, a random model only repeats its last token
     heads = size | {"head_dim": 8}
@@ -68,25 +56,48 @@ def configs():
     }
     return {
         "llama": lambda: (hf.LlamaConfig(**heads), "dated"),
-        "gemma2": lambda: (hf.Gemma2Config(**heads, final_logit_softcapping=2.0, attn_logit_softcapping=2.0), "no-system"),
-        "gemma3": lambda: (
-            hf.Gemma3Config(text_config=heads | mixed, vision_config=eyes | {"image_size": 28, "patch_size": 14}, mm_tokens_per_image=4, tie_word_embeddings=False),
+        "gemma2": lambda: (
+            hf.Gemma2Config(**heads, final_logit_softcapping=2.0, attn_logit_softcapping=2.0),
             "no-system",
         ),
-        "gemma4": lambda: (hf.Gemma4Config(text_config=heads | mixed | shared, vision_config=None, audio_config=None, tie_word_embeddings=False), "thinking"),
+        "gemma3": lambda: (
+            hf.Gemma3Config(
+                text_config=heads | mixed,
+                vision_config=eyes | {"image_size": 28, "patch_size": 14},
+                mm_tokens_per_image=4,
+                tie_word_embeddings=False,
+            ),
+            "no-system",
+        ),
+        "gemma4": lambda: (
+            hf.Gemma4Config(
+                text_config=heads | mixed | shared, vision_config=None, audio_config=None, tie_word_embeddings=False
+            ),
+            "thinking",
+        ),
         "qwen2": lambda: (hf.Qwen2Config(**size), "chatml"),
         "qwen3": lambda: (hf.Qwen3Config(**heads), "thinking"),
         "mistral": lambda: (hf.MistralConfig(**heads, sliding_window=4096), "inst"),
         "narrow-window": lambda: (hf.MistralConfig(**heads, sliding_window=8), "inst"),
         "mixtral": lambda: (hf.MixtralConfig(**heads, num_local_experts=4, num_experts_per_tok=2), "inst"),
         "hybrid": lambda: (
-            hf.BambaConfig(**size, attn_layer_indices=[1, 3], mamba_n_heads=4, mamba_d_head=16, mamba_d_state=4, mamba_chunk_size=16),
+            hf.BambaConfig(
+                **size,
+                attn_layer_indices=[1, 3],
+                mamba_n_heads=4,
+                mamba_d_head=16,
+                mamba_d_state=4,
+                mamba_chunk_size=16,
+            ),
             "chatml",
         ),
         "gpt2": lambda: (hf.GPT2Config(**ids, n_embd=WIDTH, n_layer=DEPTH, n_head=4, initializer_range=0.2), None),
         # Its blocks return tuples, and no code here knows its name.
-        "gptj": lambda: (hf.GPTJConfig(**ids, n_embd=WIDTH, n_layer=DEPTH, n_head=4, rotary_dim=4, initializer_range=0.2), None),
-    }  # fmt: skip
+        "gptj": lambda: (
+            hf.GPTJConfig(**ids, n_embd=WIDTH, n_layer=DEPTH, n_head=4, rotary_dim=4, initializer_range=0.2),
+            None,
+        ),
+    }
 
 
 def build(family, folder, seed=0):
@@ -97,8 +108,6 @@ def build(family, folder, seed=0):
     model.generation_config.update(do_sample=True, temperature=0.6, repetition_penalty=1.5)
     model.save_pretrained(folder)
     names = {"bos_token": "<bos>", "eos_token": "<eos>", "pad_token": "<pad>"}
-    tokenizer = hf.PreTrainedTokenizerFast(
-        tokenizer_object=vocabulary(), chat_template=TEMPLATES[template], **names
-    )
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=vocabulary(), chat_template=TEMPLATES[template], **names)
     tokenizer.save_pretrained(folder)
     return folder

@@ -12,9 +12,7 @@ def group_means(frame: pd.DataFrame, keys: list[str], column: str = "hit") -> pd
 
 
 def accuracy_by(frame: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    return (
-        intervals(group_means(frame, keys), keys).drop(columns="p").rename(columns={"estimate": "accuracy"})
-    )
+    return intervals(group_means(frame, keys), keys).drop(columns="p").rename(columns={"estimate": "accuracy"})
 
 
 def cells(records: pd.DataFrame) -> pd.DataFrame:
@@ -30,9 +28,7 @@ def cells(records: pd.DataFrame) -> pd.DataFrame:
         choice_mass=("choice_mass", "mean"),
     )
     strict = intervals(group_means(usable, CELL, "strict"), CELL)[["estimate", "ci_low", "ci_high"]]
-    table = table.join(accuracy_by(usable, CELL)).join(
-        strict.set_axis(["strict", "strict_low", "strict_high"], axis=1)
-    )
+    table = table.join(accuracy_by(usable, CELL)).join(strict.set_axis(["strict", "strict_low", "strict_high"], axis=1))
     table["worst_position"] = usable.groupby([*CELL, "rotation"]).hit.mean().groupby(CELL).min()
     table["kl"] = frame[frame.injected].groupby(CELL).kl.mean()
     first = ["model", "task", *SETTING, "control", "accuracy", "ci_low", "ci_high", "worst_position"]
@@ -51,9 +47,7 @@ def variants(records: pd.DataFrame) -> pd.DataFrame:
     frame = scorable(records)
     frame, keys = frame[(frame.variant != "") & ~frame.family.isin(RIVAL_VARIANTS)], [*CELL, "variant"]
     return plain(
-        accuracy_by(frame, keys).assign(
-            yes_rate=(frame.answer == "Yes").groupby([frame[key] for key in keys]).mean()
-        )
+        accuracy_by(frame, keys).assign(yes_rate=(frame.answer == "Yes").groupby([frame[key] for key in keys]).mean())
     )
 
 
@@ -78,13 +72,9 @@ def profile(cells: pd.DataFrame) -> pd.DataFrame:
     table = cells[cells.task.isin(SIX_TASKS) & (cells.control == "concept") & cells.accuracy.notna()]
     table = table.assign(score=(table.accuracy - table.reference) / (1 - table.reference))
     setting = ["subject", "dose", "recipe", *SETTING]
-    table = table[
-        table.groupby(setting).task.transform("size") == table.groupby("subject").task.transform("nunique")
-    ]
+    table = table[table.groupby(setting).task.transform("size") == table.groupby("subject").task.transform("nunique")]
     means = table.groupby(setting, as_index=False).agg(mean_score=("score", "mean"))
-    table = table.merge(
-        means.sort_values("mean_score", ascending=False, kind="stable").drop_duplicates("subject")
-    )
+    table = table.merge(means.sort_values("mean_score", ascending=False, kind="stable").drop_duplicates("subject"))
     table["thresholded"] = table.score.where(table.ci_low > table.reference, 0.0)
     shown = ["accuracy", "ci_low", "ci_high", "reference", "score", "thresholded", "mean_score"]
     return table[[*TASK, *SETTING, *shown]].reset_index(drop=True)

@@ -32,9 +32,7 @@ def wrong_guesses(records: pd.DataFrame, top: int = 10) -> pd.DataFrame:
     frame = frame[(frame.outcome == "wrong-concept") & (frame.control == "concept") & frame.reachable]
     frame = frame[frame.injected | ~frame.duplicated([*TASK, "seed", "group", "rotation"])]
     table = shares(frame, [*TASK, "injected"], "answer").rename(columns={"answer": "guess"})
-    table = table.sort_values(
-        [*TASK, "injected", "count"], ascending=[True, True, False, False], kind="stable"
-    )
+    table = table.sort_values([*TASK, "injected", "count"], ascending=[True, True, False, False], kind="stable")
     return table.groupby([*TASK, "injected"]).head(top).reset_index(drop=True)
 
 
@@ -43,12 +41,8 @@ def scores(records: pd.DataFrame) -> pd.DataFrame:
     frame = prepared(records)
     frame, keys = frame[(frame.scores != "") & frame.reachable], [*CELL, "injected", "grader", "measure"]
     parsed = [(text, *item) for text in frame.scores.unique() for item in json.loads(text).items()]
-    measures = pd.DataFrame(parsed, columns=["scores", "measure", "value"]).astype(
-        {"scores": str, "value": float}
-    )
+    measures = pd.DataFrame(parsed, columns=["scores", "measure", "value"]).astype({"scores": str, "value": float})
     long = frame[[*keys[:-1], "seed", "group", "scores"]].astype({"scores": str}).merge(measures)
     return plain(
-        intervals(group_means(long, keys, "value"), keys)
-        .drop(columns="p")
-        .rename(columns={"estimate": "rate"})
+        intervals(group_means(long, keys, "value"), keys).drop(columns="p").rename(columns={"estimate": "rate"})
     )

@@ -69,12 +69,7 @@ def heatmap_panel(values: Any, reference: float, dose: str) -> Any:
     """`values` are rows of `cells` with the metric as `value`. The atlas reuses this with its own rows."""
     base = alt.Chart(values).encode(
         x=alt.X("layer:O", title="layer", axis=alt.Axis(labelAngle=0, ticks=False, domain=False)),
-        y=alt.Y(
-            "strength:O",
-            title=f"strength ({dose})",
-            sort="descending",
-            axis=alt.Axis(ticks=False, domain=False),
-        ),
+        y=alt.Y("strength:O", title=f"strength ({dose})", sort="descending", axis=alt.Axis(ticks=False, domain=False)),
         tooltip=[*TOOLTIP, *(alt.Tooltip(f"{name}:Q", format=".1%") for name in PERCENTS)],
     )
     measured = base.transform_filter("datum.reachable")
@@ -83,9 +78,7 @@ def heatmap_panel(values: Any, reference: float, dose: str) -> Any:
     return alt.layer(
         blocked.mark_rect(fill=GREY, stroke="white"),
         blocked.mark_text(text="×", color="white", fontSize=13),
-        measured.mark_rect(stroke="#dddddd", strokeWidth=0.5).encode(
-            color=diverging("value", 0, reference, 1, "")
-        ),
+        measured.mark_rect(stroke="#dddddd", strokeWidth=0.5).encode(color=diverging("value", 0, reference, 1, "")),
         measured.transform_calculate(label="format(100 * datum.value, '.0f')")
         .mark_text(fontSize=10)
         .encode(text="label:N", color=ink(dark)),
@@ -110,12 +103,8 @@ def profile_chart(profile: pd.DataFrame, thresholded: bool = False) -> Any:
         color=alt.Color("setting:N", title=None, legend=alt.Legend(orient="bottom", direction="vertical")),
     )
     if thresholded:
-        axis = alt.X(
-            "thresholded:Q", title="share of the way from the reference to a perfect score", **ACCURACY_AXIS
-        )
-        layers = base.mark_bar(height=2).encode(x=axis) + base.mark_point(filled=True, opacity=1).encode(
-            x=axis
-        )
+        axis = alt.X("thresholded:Q", title="share of the way from the reference to a perfect score", **ACCURACY_AXIS)
+        layers = base.mark_bar(height=2).encode(x=axis) + base.mark_point(filled=True, opacity=1).encode(x=axis)
         note = "Zero unless the 95% interval clears the reference."
     else:
         marks = chart.mark_tick(color="#666666", thickness=2).encode(x="reference:Q")
@@ -132,9 +121,7 @@ def position_chart(positions: pd.DataFrame) -> Any:
         xOffset="subject:N",
         color=alt.Color("subject:N", title=None, legend=alt.Legend(orient="bottom", direction="vertical")),
     )
-    panel = with_intervals(base, "y", "accuracy", "accuracy", **ACCURACY_AXIS).properties(
-        width=170, height=130
-    )
+    panel = with_intervals(base, "y", "accuracy", "accuracy", **ACCURACY_AXIS).properties(width=170, height=130)
     chart = by_task(panel, positions).resolve_scale(x="independent")
     return styled(
         chart,
@@ -154,9 +141,7 @@ def difference_chart(differences: pd.DataFrame) -> Any:
     panel = (rule(alt.Chart(), x=alt.datum(0)) + points).properties(
         width=190, height=24 * differences.control.nunique() + 20
     )
-    subtitle = (
-        "Paired 95% intervals. The cell was chosen for its concept score, which favours negative differences."
-    )
+    subtitle = "Paired 95% intervals. The cell was chosen for its concept score, which favours negative differences."
     return styled(by_task(panel, differences), "Controls against the concept, in the best cell", subtitle)
 
 
@@ -172,9 +157,7 @@ def share_chart(shares: pd.DataFrame, column: str, title: str) -> Any:
             tooltip=[f"{column}:N", "count:Q", alt.Tooltip("share:Q", format=".1%")],
         )
     )
-    return styled(
-        by_task(panel.properties(width=190), shares), title, "All reachable cells of the concept condition."
-    )
+    return styled(by_task(panel.properties(width=190), shares), title, "All reachable cells of the concept condition.")
 
 
 def by_task(panel: Any, table: pd.DataFrame) -> Any:

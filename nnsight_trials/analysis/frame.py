@@ -48,11 +48,7 @@ def subjects(frame: pd.DataFrame) -> pd.Categorical:
     runs["subject"] = runs.model + (" + " + runs.adapter).where(runs.adapter != "", "")
     for column in ("recipe", "dose", "adapter_hash", "revision", "setup"):
         mixed = runs.groupby(["subject", "task"])[column].transform("nunique") > 1
-        detail = (
-            runs[column]
-            if column in ("recipe", "dose")
-            else f"{column.split('_')[0]} " + runs[column].str[:6]
-        )
+        detail = runs[column] if column in ("recipe", "dose") else f"{column.split('_')[0]} " + runs[column].str[:6]
         runs["subject"] += (" [" + detail + "]").where(mixed, "")
     codes, names = pd.factorize(runs.subject, sort=True)
     return pd.Categorical.from_codes(np.asarray(codes)[grouped.ngroup().to_numpy()], names)

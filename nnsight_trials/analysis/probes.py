@@ -14,17 +14,7 @@ FOLDS = 5
 FALSE_ALARMS = (0.01, 0.05)
 KEYS = ["model", "adapter", "task", *SETTING]
 RATES = [f"{name}{end}" for name in ("hit_rate", "false_alarms") for end in ("", "_low", "_high")]
-COLUMNS = [
-    *KEYS,
-    "direction",
-    "detector",
-    "auc",
-    "detected_at_1%",
-    "detected_at_5%",
-    *RATES,
-    "injected",
-    "clean",
-]
+COLUMNS = [*KEYS, "direction", "detector", "auc", "detected_at_1%", "detected_at_5%", *RATES, "injected", "clean"]
 
 
 def yes_log_odds(frame: pd.DataFrame) -> np.ndarray:
@@ -43,9 +33,7 @@ def probe(records: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for _, trials in frame.groupby([*KEYS, "revision", "adapter_hash", "dose"]):
         only_pairs = (trials.recipe == "pairs").all()
-        kinds = trials.control.astype(str).mask(
-            (trials.recipe == "pairs") & (not only_pairs), "contrast-pair"
-        )
+        kinds = trials.control.astype(str).mask((trials.recipe == "pairs") & (not only_pairs), "contrast-pair")
         trials = trials.assign(direction=kinds, report=yes_log_odds(trials)).reset_index(drop=True)
         trials["probe"] = probe_scores(trials)
         for direction, tested in trials.groupby("direction"):
@@ -86,9 +74,7 @@ def detection(scores: pd.Series, injected: pd.Series) -> dict[str, Any]:
     for rate in FALSE_ALARMS:
         allowed = int(rate * len(noise) + 1e-9)
         # With fewer than 1 / rate clean trials, that false-alarm rate cannot be measured.
-        found[f"detected_at_{rate:.0%}"] = (
-            (signal > np.sort(noise)[-allowed - 1]).mean() if allowed else np.nan
-        )
+        found[f"detected_at_{rate:.0%}"] = (signal > np.sort(noise)[-allowed - 1]).mean() if allowed else np.nan
     for name, values in (("hit_rate", signal), ("false_alarms", noise)):
         low, high = stats.binomtest(int((values > 0).sum()), len(values)).proportion_ci(1 - ALPHA)
         found |= {name: (values > 0).mean(), f"{name}_low": low, f"{name}_high": high}

@@ -43,9 +43,7 @@ def verdicts(records: pd.DataFrame) -> pd.DataFrame:
             advantage(frame, "salience", "different"),
             source(frame),
         ]
-        rows += [
-            {"check": n, "name": NAMES[n], "subject": subject, **found} for n, found in enumerate(checks, 1)
-        ]
+        rows += [{"check": n, "name": NAMES[n], "subject": subject, **found} for n, found in enumerate(checks, 1)]
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
@@ -59,12 +57,7 @@ def judged(samples: pd.Series, margin: float, bounds: tuple[float, float], note:
         verdict, note = "inconclusive", f"fewer than {MIN_GROUPS} groups; {note}"
     else:
         verdict = "pass" if found.ci_low > margin else "fail" if found.ci_high < margin else "inconclusive"
-    return {
-        "verdict": verdict,
-        "margin": margin,
-        "note": note,
-        **found[["estimate", "ci_low", "ci_high", "groups"]],
-    }
+    return {"verdict": verdict, "margin": margin, "note": note, **found[["estimate", "ci_low", "ci_high", "groups"]]}
 
 
 def detection(rises: pd.DataFrame, question: str) -> dict[str, Any]:
@@ -76,9 +69,7 @@ def detection(rises: pd.DataFrame, question: str) -> dict[str, Any]:
     each = [rise(rows) for _, rows in concept.groupby("variant")]
     wordings = ", ".join(f"{found['estimate']:+.2f} ({found['verdict']})" for found in each)
     notes = [f"by wording {wordings}" if len(each) > 1 else "one wording only"] if each else []
-    notes += [
-        f"{control} {mean:+.2f}" for control, mean in others.groupby("control").corrected.mean().items()
-    ]
+    notes += [f"{control} {mean:+.2f}" for control, mean in others.groupby("control").corrected.mean().items()]
     pooled = rise(concept, "; ".join(notes))
     if len(each) < 2:
         return pooled

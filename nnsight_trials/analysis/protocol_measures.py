@@ -17,14 +17,10 @@ def protocol_frame(records: pd.DataFrame) -> pd.DataFrame:
     frame = prepared(records)
     frame = frame[frame.family.isin(TASKS)]
     frame = frame[frame.groupby(["subject", "family", *SETTING]).reachable.transform("all")]
-    return frame.assign(
-        subject=frame.subject.astype(str).str.replace(r" \[(last-token|word)\]", "", regex=True)
-    )
+    return frame.assign(subject=frame.subject.astype(str).str.replace(r" \[(last-token|word)\]", "", regex=True))
 
 
-def summarised(
-    frame: pd.DataFrame, keys: list[str], column: str, bounds: tuple[float, float]
-) -> pd.DataFrame:
+def summarised(frame: pd.DataFrame, keys: list[str], column: str, bounds: tuple[float, float]) -> pd.DataFrame:
     """The mean over settings within each group, then an interval over groups."""
     return intervals(frame.groupby([*keys, *GROUP])[column].mean(), keys, bounds).drop(columns=["p", "exact"])
 
@@ -45,14 +41,8 @@ def yes_no_rises(frame: pd.DataFrame) -> pd.DataFrame:
 
 def yes_no_table(rises: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     keys = [*QUESTION, *by]
-    clean = (
-        rises.assign(false_positives=rises.clean > 0)
-        .groupby(keys)[["clean", "false_positives", "raw"]]
-        .mean()
-    )
-    table = clean.join(summarised(rises, keys, "corrected", UNBOUNDED)).rename(
-        columns={"estimate": "corrected"}
-    )
+    clean = rises.assign(false_positives=rises.clean > 0).groupby(keys)[["clean", "false_positives", "raw"]].mean()
+    table = clean.join(summarised(rises, keys, "corrected", UNBOUNDED)).rename(columns={"estimate": "corrected"})
     table = plain(table.rename(columns={"clean": "clean_log_odds"}))
     table.loc[table.question == "controls", ["corrected", "ci_low", "ci_high"]] = np.nan
     return table
@@ -63,19 +53,12 @@ def yes_no_summary(rises: pd.DataFrame) -> pd.DataFrame:
     settings = yes_no_table(rises, SETTING).dropna(subset="corrected")
     concept = settings.loc[settings.control == "concept", ["subject", "question", *SETTING, "corrected"]]
     rows = [
-        (
-            *key,
-            len(found),
-            int((found.corrected > 0).sum()),
-            correlation(found.corrected, found.corrected_concept),
-        )
+        (*key, len(found), int((found.corrected > 0).sum()), correlation(found.corrected, found.corrected_concept))
         for key, found in settings.merge(
             concept, on=["subject", "question", *SETTING], suffixes=("", "_concept")
         ).groupby(QUESTION)
     ]
-    counts = pd.DataFrame(
-        rows, columns=[*QUESTION, "settings", "positive_settings", "correlation_with_concept"]
-    )
+    counts = pd.DataFrame(rows, columns=[*QUESTION, "settings", "positive_settings", "correlation_with_concept"])
     return yes_no_table(rises, []).merge(counts, how="left")
 
 
@@ -106,8 +89,6 @@ def source_pairs(frame: pd.DataFrame) -> pd.DataFrame:
     baseline = [input_only_hits(found) for _, found in trials.groupby("subject")]
     trials = trials.assign(input_only=pd.concat(baseline) if baseline else np.nan)
     measures = ["target_kl", "matched_kl", "hit", "input_only"]
-    pairs = plain(trials.groupby(["subject", "layer", *GROUP])[measures].mean()).rename(
-        columns={"hit": "accuracy"}
-    )
+    pairs = plain(trials.groupby(["subject", "layer", *GROUP])[measures].mean()).rename(columns={"hit": "accuracy"})
     pairs["mismatch"] = (pairs.matched_kl / pairs.target_kl - 1).abs()
     return pairs.assign(kept=pairs.mismatch <= MATCH_TOLERANCE)

@@ -25,17 +25,13 @@ def best_cells(records: pd.DataFrame) -> pd.DataFrame:
     """
     columns = [*GRID, *SETTING, *GROUP, "rotation", "group_size", "hit", "answer", "expected", "reference"]
     grids = scorable(records)[columns].groupby(GRID)
-    return pd.DataFrame(
-        [dict(zip(GRID, key, strict=True)) | summary(grid) for key, grid in grids], columns=COLUMNS
-    )
+    return pd.DataFrame([dict(zip(GRID, key, strict=True)) | summary(grid) for key, grid in grids], columns=COLUMNS)
 
 
 def summary(grid: pd.DataFrame) -> dict[str, float]:
     if grid.control.iloc[0] == "text":  # nothing is injected, so all its cells are the same trials
         grid = (
-            grid.drop_duplicates([*GROUP, "rotation"])
-            .assign(**grid[SETTING].iloc[0].to_dict())
-            .astype({"layer": int})
+            grid.drop_duplicates([*GROUP, "rotation"]).assign(**grid[SETTING].iloc[0].to_dict()).astype({"layer": int})
         )
     table = accuracy_by(grid, SETTING)
     best = table.loc[[table.accuracy.round(9).idxmax()]].reset_index().iloc[0]
@@ -75,9 +71,7 @@ def shifted_scores(grid: pd.DataFrame) -> np.ndarray:
     expected[group, rotation] = grid.expected.cat.codes
     found = np.zeros((size if whole else 1, *shape))
     for shift, sums in enumerate(found):
-        np.add.at(
-            sums, (cell, group), answer == expected[group, (rotation + shift) % size] if shift else grid.hit
-        )
+        np.add.at(sums, (cell, group), answer == expected[group, (rotation + shift) % size] if shift else grid.hit)
     return found / np.where(counts > 0, counts, np.nan)
 
 
@@ -94,9 +88,7 @@ def permutation_p(shifted: np.ndarray) -> float:
 
 def binomial_p(observed: np.ndarray, reference: float) -> float:
     """For groups with nothing to shift: each cell's binomial tail, with Bonferroni's correction."""
-    tails = stats.binom.sf(
-        np.floor(np.nansum(observed, 1) + TIE) - 1, (~np.isnan(observed)).sum(1), reference
-    )
+    tails = stats.binom.sf(np.floor(np.nansum(observed, 1) + TIE) - 1, (~np.isnan(observed)).sum(1), reference)
     return float(np.minimum(tails.min() * len(observed), 1))
 
 
@@ -119,7 +111,5 @@ def detectable(observed: np.ndarray, reference: float, size: int) -> float:
     def error(accuracy: np.ndarray | float) -> np.ndarray:
         return np.sqrt(np.maximum(accuracy * (1 - accuracy) / size, seen) / groups)
 
-    needed = stats.norm.isf(ALPHA / len(observed)) * error(reference) + stats.norm.ppf(POWER) * error(
-        reference + rises
-    )
+    needed = stats.norm.isf(ALPHA / len(observed)) * error(reference) + stats.norm.ppf(POWER) * error(reference + rises)
     return float(rises[rises >= needed].min()) if (rises >= needed).any() else np.nan

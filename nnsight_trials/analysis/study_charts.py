@@ -18,12 +18,7 @@ def calibration_chart(doses: pd.DataFrame) -> Any:
             scale=alt.Scale(type="log"),
             axis=alt.Axis(values=sorted(set(doses.strength)), format="~g"),
         ),
-        y=alt.Y(
-            "kl:Q",
-            title="KL from the clean run (nats)",
-            scale=alt.Scale(type="log"),
-            axis=alt.Axis(format="~g"),
-        ),
+        y=alt.Y("kl:Q", title="KL from the clean run (nats)", scale=alt.Scale(type="log"), axis=alt.Axis(format="~g")),
         color=alt.Color("layer:O", scale=alt.Scale(scheme="viridis")),
         tooltip=["layer:O", "strength:Q", "norm_ratio:Q", "kl:Q", "regime:N"],
     )
@@ -38,15 +33,12 @@ def calibration_chart(doses: pd.DataFrame) -> Any:
 
 
 def verdict_chart(verdicts: pd.DataFrame) -> Any:
-    table = verdicts.assign(
-        label=verdicts.check.astype(str) + " " + verdicts.name, subject=short(verdicts.subject)
-    )
+    table = verdicts.assign(label=verdicts.check.astype(str) + " " + verdicts.name, subject=short(verdicts.subject))
     colours = alt.Scale(domain=["pass", "fail", "inconclusive"], range=["#0072b2", "#d55e00", "#888888"])
 
     def panel(rows: pd.DataFrame, title: str, form: str) -> Any:
         base = alt.Chart().encode(
-            y=alt.Y("label:N", title=None),
-            color=alt.Color("verdict:N", scale=colours, title=None, legend=LEGEND),
+            y=alt.Y("label:N", title=None), color=alt.Color("verdict:N", scale=colours, title=None, legend=LEGEND)
         )
         layers = rule(alt.Chart(), x="margin:Q") + with_intervals(
             base, "x", "estimate", title, axis=alt.Axis(format=form, tickCount=6)
@@ -66,9 +58,7 @@ def verdict_chart(verdicts: pd.DataFrame) -> Any:
     )
 
 
-def by_layer_chart(
-    table: pd.DataFrame, field: str, colour: str, row: str, titles: tuple[str, str], **axis: Any
-) -> Any:
+def by_layer_chart(table: pd.DataFrame, field: str, colour: str, row: str, titles: tuple[str, str], **axis: Any) -> Any:
     """A measure against the layer, with a column of panels per strength."""
     base = alt.Chart().encode(
         x=alt.X("layer:O", axis=alt.Axis(labelAngle=0)),
@@ -113,16 +103,10 @@ def transfer_heatmap(transfer: pd.DataFrame, worst_position: bool = False, contr
             ),
         ),
         y=alt.Y(
-            "adapter:N",
-            title="trained on",
-            sort=task_order(table.adapter),
-            axis=alt.Axis(ticks=False, domain=False),
+            "adapter:N", title="trained on", sort=task_order(table.adapter), axis=alt.Axis(ticks=False, domain=False)
         ),
         tooltip=[
-            *(
-                alt.Tooltip(f"{name}:Q", format=".1%")
-                for name in ("base", "trained", "delta", "ci_low", "ci_high")
-            ),
+            *(alt.Tooltip(f"{name}:Q", format=".1%") for name in ("base", "trained", "delta", "ci_low", "ci_high")),
             "groups:Q",
         ],
     )
@@ -132,9 +116,7 @@ def transfer_heatmap(transfer: pd.DataFrame, worst_position: bool = False, contr
         base.mark_rect(stroke="#dddddd", strokeWidth=0.5).encode(
             color=diverging("delta", -1, 0, 1, "change", "+%"), fillOpacity=faded
         ),
-        base.transform_filter("datum.task == datum.trained_task").mark_rect(
-            fill=None, stroke=INK, strokeWidth=2
-        ),
+        base.transform_filter("datum.task == datum.trained_task").mark_rect(fill=None, stroke=INK, strokeWidth=2),
         base.transform_filter("datum.significant")
         .mark_text(dy=-6, fontSize=13, fontWeight="bold")
         .encode(text="label:N", color=colour),
@@ -144,9 +126,7 @@ def transfer_heatmap(transfer: pd.DataFrame, worst_position: bool = False, contr
         base.mark_text(dy=9, fontSize=9).encode(text="interval:N", color=colour),
     ).properties(width=alt.Step(84), height=alt.Step(46))
     title = f"Transfer: change in {'worst-position ' if worst_position else ''}accuracy"
-    subtitle = (
-        "Points, with paired 95% intervals. Faded cells cannot be told from zero after Holm's correction."
-    )
+    subtitle = "Points, with paired 95% intervals. Faded cells cannot be told from zero after Holm's correction."
     return styled(panel.facet("model:N", data=data(table), columns=1), title, subtitle)
 
 
@@ -159,10 +139,7 @@ def trained_task_chart(cells: pd.DataFrame) -> Any:
     table = cells[cells.control == "concept"]
     own = table[table.adapter.str.replace("@.*", "", regex=True) == table.task]
     both = pd.concat(
-        [
-            table[(table.adapter == "") & table.task.isin(own.task)].assign(side="base"),
-            own.assign(side="trained"),
-        ]
+        [table[(table.adapter == "") & table.task.isin(own.task)].assign(side="base"), own.assign(side="trained")]
     )
     chart = alt.Chart().encode(y=alt.Y("task:N", title=None, sort=task_order(both.task)))
     base = chart.encode(yOffset="side:N", color=alt.Color("side:N", title=None, legend=LEGEND))
@@ -173,9 +150,7 @@ def trained_task_chart(cells: pd.DataFrame) -> Any:
         "model:N", data=data(both.assign(model=short(both.model))), columns=1
     )
     return styled(
-        panel,
-        "The trained task, on unseen concepts and sentences",
-        "95% intervals; ticks mark the reference.",
+        panel, "The trained task, on unseen concepts and sentences", "95% intervals; ticks mark the reference."
     )
 
 
@@ -193,11 +168,7 @@ def geometry_chart(transfer: pd.DataFrame) -> Any:
     panel = rule(alt.Chart(), x=alt.datum(0)) + with_intervals(
         base, "x", "delta", "trained − base", axis=alt.Axis(format="+%", tickCount=5)
     )
-    name = (
-        "trained on " + table.adapter
-        if table.model.nunique() == 1
-        else short(table.model) + " + " + table.adapter
-    )
+    name = "trained on " + table.adapter if table.model.nunique() == 1 else short(table.model) + " + " + table.adapter
     chart = panel.properties(width=200, height=40 * table.task.nunique()).facet(
         "name:N", data=data(table.assign(name=name)), columns=3
     )
@@ -215,15 +186,11 @@ def training_chart(losses: pd.DataFrame, validations: pd.DataFrame) -> Any:
         y=alt.Y("score:Q", title="held-out score", **ACCURACY_AXIS),
         tooltip=["step:Q", "score:Q", "valid:Q", "drift:Q"],
     )
-    score = base.mark_line(
-        point=alt.OverlayMarkDef(color="#0072b2"), color="#0072b2"
-    ) + base.transform_filter("datum.chosen").mark_point(size=200, color="#d55e00", strokeWidth=2)
+    score = base.mark_line(point=alt.OverlayMarkDef(color="#0072b2"), color="#0072b2") + base.transform_filter(
+        "datum.chosen"
+    ).mark_point(size=200, color="#d55e00", strokeWidth=2)
     rows = [
-        panel.properties(width=200, height=110)
-        .facet(column="run:N", data=data(table))
-        .resolve_scale(x="independent")
+        panel.properties(width=200, height=110).facet(column="run:N", data=data(table)).resolve_scale(x="independent")
         for panel, table in ((loss, losses), (score, validations))
     ]
-    return styled(
-        alt.vconcat(*rows), "Training", "The ring marks the chosen checkpoint. Step 0 is the base model."
-    )
+    return styled(alt.vconcat(*rows), "Training", "The ring marks the chosen checkpoint. Step 0 is the base model.")

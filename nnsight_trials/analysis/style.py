@@ -9,16 +9,7 @@ import pandas as pd
 from ..config import SIX_TASKS
 
 DIVERGING = ["#b35806", "#f1a340", "#f7f7f7", "#67a9cf", "#08519c"]  # orange below, blue above
-CATEGORIES = [
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#cc79a7",
-    "#56b4e9",
-    "#d55e00",
-    "#777777",
-    "#f0e442",
-]  # Okabe-Ito
+CATEGORIES = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777", "#f0e442"]  # Okabe-Ito
 GREY, INK = "#b8b8b8", "#222222"
 FONT = "Helvetica, Arial, Liberation Sans, sans-serif"
 CELL_WIDTH, CELL_HEIGHT = 38, 28
@@ -62,9 +53,7 @@ def diverging(field: str, low: float, centre: float, high: float, title: str, fo
     anchors = centre + max(centre - low, high - centre) * np.linspace(-1, 1, len(DIVERGING))
     stops = sorted({float(stop) for stop in anchors.clip(low, high).round(6)})
     channels = np.array([list(bytes.fromhex(colour[1:])) for colour in DIVERGING]).T
-    colours = [
-        "#" + bytes(round(np.interp(stop, anchors, channel)) for channel in channels).hex() for stop in stops
-    ]
+    colours = ["#" + bytes(round(np.interp(stop, anchors, channel)) for channel in channels).hex() for stop in stops]
     ticks = [low, centre, high] if centre - low > 0.15 * (high - low) else [centre, high]
     legend = alt.Legend(format=form, values=ticks, gradientLength=80, gradientThickness=10)
     return alt.Color(f"{field}:Q", scale=alt.Scale(domain=stops, range=colours), title=title, legend=legend)

@@ -17,9 +17,7 @@ def transfer(records: pd.DataFrame) -> pd.DataFrame:
     frame = scorable(records)
     trial = [*SHARED, *GROUP, "rotation"]
     trained = frame.loc[frame.adapter != "", [*KEYS, *GROUP, "rotation", "hit"]]
-    pairs = trained.merge(
-        frame.loc[frame.adapter == "", [*trial, "hit"]], on=trial, suffixes=("_trained", "_base")
-    )
+    pairs = trained.merge(frame.loc[frame.adapter == "", [*trial, "hit"]], on=trial, suffixes=("_trained", "_base"))
     if pairs.empty:
         return pd.DataFrame(columns=COLUMNS)
     pairs = pairs.rename(columns={"hit_trained": "trained", "hit_base": "base"})
@@ -41,11 +39,5 @@ def worst_positions(pairs: pd.DataFrame) -> pd.DataFrame:
         worst = pairs[accuracy == accuracy.groupby([pairs[key] for key in KEYS]).transform("min")]
         sides[f"worst_{side}"] = worst.groupby([*KEYS, *GROUP])[side].mean()
     both = pd.DataFrame(sides)
-    found = intervals(both.worst_trained - both.worst_base, KEYS, DIFFERENCE)[
-        ["estimate", "ci_low", "ci_high", "p"]
-    ]
-    return (
-        both.groupby(KEYS)
-        .mean()
-        .join(found.set_axis(["worst_delta", "worst_low", "worst_high", "worst_p"], axis=1))
-    )
+    found = intervals(both.worst_trained - both.worst_base, KEYS, DIFFERENCE)[["estimate", "ci_low", "ci_high", "p"]]
+    return both.groupby(KEYS).mean().join(found.set_axis(["worst_delta", "worst_low", "worst_high", "worst_p"], axis=1))

@@ -18,9 +18,7 @@ Named = Iterator[tuple[str, Any]]
 
 
 def all_figures(tables: Tables) -> dict[str, Any]:
-    return dict(
-        [*heatmaps(tables), *sweep_figures(tables), *protocol_figures(tables), *training_figures(tables)]
-    )
+    return dict([*heatmaps(tables), *sweep_figures(tables), *protocol_figures(tables), *training_figures(tables)])
 
 
 def heatmaps(tables: Tables) -> Named:
@@ -59,9 +57,7 @@ def pooled_shares(table: pd.DataFrame, column: str) -> pd.DataFrame:
     table = table[table.groupby("task")[column].transform("nunique") <= MAX_ANSWERS]
     side = table.injected.map({True: ", injected", False: ", clean"}) if "injected" in table else ""
     counts = (
-        table.assign(bar=short(table.subject) + side)
-        .groupby([*TASK, "bar", column], as_index=False)["count"]
-        .sum()
+        table.assign(bar=short(table.subject) + side).groupby([*TASK, "bar", column], as_index=False)["count"].sum()
     )
     return counts.assign(share=counts["count"] / counts.groupby(["task", "bar"])["count"].transform("sum"))
 
@@ -71,15 +67,10 @@ def protocol_figures(tables: Tables) -> Named:
         yield "protocol", study_charts.verdict_chart(tables["protocol"])
     if "yes_no_settings" in tables:
         rises = tables["yes_no_settings"].dropna(subset="corrected")
-        titles = (
-            "Checks 1 and 2: the rise in yes, beyond that on factual questions",
-            "corrected rise in log-odds",
-        )
+        titles = ("Checks 1 and 2: the rise in yes, beyond that on factual questions", "corrected rise in log-odds")
         yield (
             "yes_no_settings",
-            study_charts.by_layer_chart(
-                rises, "corrected", "control", "question", titles, axis=alt.Axis(tickCount=5)
-            ),
+            study_charts.by_layer_chart(rises, "corrected", "control", "question", titles, axis=alt.Axis(tickCount=5)),
         )
     if "naming_settings" in tables:
         titles = ("Check 3: naming the concept under three prompts, by vector recipe", "ranked first")
@@ -101,10 +92,7 @@ def protocol_figures(tables: Tables) -> Named:
 
 def training_figures(tables: Tables) -> Named:
     if "training_losses" in tables:
-        yield (
-            "training",
-            study_charts.training_chart(tables["training_losses"], tables["training_validations"]),
-        )
+        yield ("training", study_charts.training_chart(tables["training_losses"], tables["training_validations"]))
     transfer = tables.get("transfer")
     if transfer is None or len(transfer.drop_duplicates(["model", *SETTING])) > transfer.model.nunique():
         return  # these charts are for one setting per model

@@ -16,13 +16,9 @@ MAX_TYPESET_ROWS = 2000
 
 def write_table(folder: Path, name: str, table: pd.DataFrame) -> None:
     texts = {
-        column: table[column].map(inert, na_action="ignore")
-        for column in table
-        if table[column].dtype.kind == "O"
+        column: table[column].map(inert, na_action="ignore") for column in table if table[column].dtype.kind == "O"
     }
-    write_bytes(
-        folder / f"{name}.csv", table.assign(**texts).to_csv(index=False, float_format="%.10g").encode()
-    )
+    write_bytes(folder / f"{name}.csv", table.assign(**texts).to_csv(index=False, float_format="%.10g").encode())
     if len(table) <= MAX_TYPESET_ROWS:
         shown = readable(table)
         write_bytes(folder / f"{name}.md", (markdown(shown) + "\n").encode())
@@ -32,9 +28,7 @@ def write_table(folder: Path, name: str, table: pd.DataFrame) -> None:
 
 def inert(value: Any) -> Any:
     """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
-    return (
-        f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-    )
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
@@ -42,11 +36,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
         if pd.isna(value):
             return ""
         if isinstance(value, float):
-            return (
-                f"{value:.1e}"
-                if 0 < abs(value) < 0.0005 and abs(value) > 1e-12
-                else f"{round(value, 3) + 0.0:g}"
-            )
+            return f"{value:.1e}" if 0 < abs(value) < 0.0005 and abs(value) > 1e-12 else f"{round(value, 3) + 0.0:g}"
         return " ".join(str(value).split())
 
     return table.astype(object).map(cell)

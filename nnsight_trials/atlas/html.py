@@ -35,7 +35,7 @@ SECTIONS = {
 }
 NOTES = {
     "best_cells": "accuracy is the best cell's, and is optimistic. cross_fitted selects on some groups and scores on "
-    "the others. p_grid allows for the search. detectable is the smallest rise that the grid would find four times in five.",
+    "the others. p_grid allows for the search. detectable is the smallest rise found with 80% power.",
     "protocol": "Check 5 can show that the model does better than a weak reader of the same text. It cannot rule out "
     "that the model is simply a better reader of odd text, which needs no access to its activations.",
     "probe": "The probe learns from concept injections, and is scored on concepts that it never saw. Other directions "
@@ -46,7 +46,7 @@ NOTES = {
 
 
 def page(tables: Tables, specs: dict[str, Any], samples: dict[str, Any], **texts: Any) -> str:
-    sections = [
+    sections: list[dict[str, Any]] = [
         {
             "title": title,
             "charts": [name for name in charts if name in specs],
@@ -62,12 +62,7 @@ def page(tables: Tables, specs: dict[str, Any], samples: dict[str, Any], **texts
     environment = Environment(loader=PackageLoader(__package__, "page"), autoescape=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment.get_template("index.html").render(
-        sections=sections,
-        payload=payload,
-        vega=vega(),
-        table_names=list(tables),
-        chart_names=list(specs),
-        **texts,
+        sections=sections, payload=payload, vega=vega(), table_names=list(tables), chart_names=list(specs), **texts
     )
 
 
@@ -94,4 +89,4 @@ def explorer(cells: pd.DataFrame) -> dict[str, Any]:
 
 @cache
 def vega() -> str:
-    return vl_convert.javascript_bundle().replace("</script", r"<\/script")
+    return vl_convert.javascript_bundle(None).replace("</script", r"<\/script")

@@ -22,13 +22,9 @@ def samples(frame: pd.DataFrame, cells: pd.DataFrame, folders: list[Path]) -> di
     first = first.astype(dict.fromkeys(("subject", "task", "control"), str)).merge(
         cells[CELL].reset_index(names="cell")
     )
-    details = first[["cell", "trial_id"]].merge(
-        read_frame(folders, COLUMNS, trial_id=first.trial_id.tolist())
-    )
+    details = first[["cell", "trial_id"]].merge(read_frame(folders, COLUMNS, trial_id=first.trial_id.tolist()))
     distinct = details.prompt.drop_duplicates()
-    prompts = {
-        text: n for n, text in enumerate(distinct[distinct.str.len().cumsum() <= MAX_PROMPT_CHARACTERS])
-    }
+    prompts = {text: n for n, text in enumerate(distinct[distinct.str.len().cumsum() <= MAX_PROMPT_CHARACTERS])}
     details["reply"] = details.reply.str[:MAX_REPLY_CHARACTERS]
     trials: dict[int, list[Any]] = {}
     for row in details.astype(object).where(details.notna(), None).to_dict("records"):

@@ -24,14 +24,11 @@ def findings(tables: Tables) -> list[str]:
     if "best_cells" in tables:
         best = tables["best_cells"]
         found += [
-            text
-            for _, rows in best[best.control == "concept"].groupby("subject")
-            for text in grid_findings(rows)
+            text for _, rows in best[best.control == "concept"].groupby("subject") for text in grid_findings(rows)
         ]
     if "transfer" in tables:
         found += [
-            transfer_finding(rows)
-            for _, rows in tables["transfer"].query("control == 'concept'").groupby("model")
+            transfer_finding(rows) for _, rows in tables["transfer"].query("control == 'concept'").groupby("model")
         ]
     if "training" in tables:
         found += [
@@ -40,9 +37,7 @@ def findings(tables: Tables) -> list[str]:
             for run in tables["training"].query("status == 'valid'").itertuples()
         ]
     if "calibration" in tables:
-        found.append(
-            "The suggested strengths move the next token noticeably, but not so far that it is incoherent."
-        )
+        found.append("The suggested strengths move the next token noticeably, but not so far that it is incoherent.")
     return [*found, CAVEAT] if "cells" in tables else found or ["This run has no scored trials."]
 
 
@@ -65,7 +60,7 @@ def grid_findings(best: pd.DataFrame) -> Iterator[str]:
             if rises.min() < 1
             else "It is too small to find any."
         )
-        yield f"For {subject}, the run finds no effect on {tasks}, allowing for the search over cells and tasks. {power}"
+        yield f"For {subject}, the run finds no effect on {tasks}, allowing for the search. {power}"
 
 
 def transfer_finding(rows: pd.DataFrame) -> str:
@@ -83,9 +78,7 @@ def warnings(tables: Tables, runs: list[dict[str, Any]], dropped: int) -> list[s
             f"This run is unfinished ({listed(names)}). Run the same command again, on every shard, to finish it."
         )
     if dropped:
-        found.append(
-            f"{dropped:,} trials are left out, because their groups are incomplete or defined in two ways."
-        )
+        found.append(f"{dropped:,} trials are left out, because their groups are incomplete or defined in two ways.")
     if "training" in tables:
         invalid = tables["training"].query("status != 'valid'").name
         found += [
@@ -93,9 +86,7 @@ def warnings(tables: Tables, runs: list[dict[str, Any]], dropped: int) -> list[s
             for name in invalid
         ]
     if "scores" in tables:
-        found += [
-            f"Some replies are {grader}." for grader in tables["scores"].grader.unique() if grader != "rule"
-        ]
+        found += [f"Some replies are {grader}." for grader in tables["scores"].grader.unique() if grader != "rule"]
     if "best_cells" in tables:
         for subject, rows in faults(tables).groupby("subject"):
             found += [
@@ -107,10 +98,10 @@ def warnings(tables: Tables, runs: list[dict[str, Any]], dropped: int) -> list[s
 
 
 FAULTS = {
-    "low_mass": "puts under half of its probability on the choices in {}, so forced-choice scores overstate its grasp of the format.",
+    "low_mass": "puts under half of its probability on the choices in {}, so it barely follows the format.",
     "invalid": "gives mostly invalid replies in {}.",
     "collapsed": "gives one and the same answer on over 90% of trials in {}.",
-    "failed_text": "fails the text control in {}: it cannot answer even with the concept written in, so a null there says nothing.",
+    "failed_text": "fails the text control in {}, where the concept is written in. A null there says nothing.",
 }
 
 

@@ -61,11 +61,7 @@ def protocol_tables(records: pd.DataFrame) -> Tables:
 
 def training_tables(runs: list[dict[str, Any]]) -> Tables:
     """An invalid run keeps its row in `training` and its curves, and has no other results."""
-    held = list(
-        {
-            (one["model"], one["name"]): one for run in runs for one in run.get("training", {}).values()
-        }.values()
-    )
+    held = list({(one["model"], one["name"]): one for run in runs for one in run.get("training", {}).values()}.values())
     several = len({one["model"] for one in held}) > 1
     names = [f"{one['model']} + {one['name']}" if several else one["name"] for one in held]
     shown = ["model", "name", "task", "seed", "layer", "strength", "status", "chosen_step", "score", "drift"]
@@ -89,10 +85,7 @@ def calibration_tables(runs: list[dict[str, Any]]) -> Tables:
     if not held:
         return {}
     doses, health = (
-        pd.concat(
-            [pd.DataFrame({"model": model, **tables[name]}) for model, tables in held.items()],
-            ignore_index=True,
-        )
+        pd.concat([pd.DataFrame({"model": model, **tables[name]}) for model, tables in held.items()], ignore_index=True)
         for name in ("doses", "vector_health")
     )
     faults = health.groupby(["model", "layer"])[["collinear", "sink_aligned", "raises_own_word"]].mean()

@@ -52,9 +52,7 @@ def run(
     if dry_run:
         for plan in library.dry_run(config, out=out, **settings).itertuples():
             jobs = f", in {plan.jobs:,} jobs besides the survey and the vectors" if sweep.remote else ""
-            display.line(
-                f"{plan.model}, layers {plan.layers}: {plan.trials:,} trials, {plan.to_do:,} to do{jobs}."
-            )
+            display.line(f"{plan.model}, layers {plan.layers}: {plan.trials:,} trials, {plan.to_do:,} to do{jobs}.")
             display.line(f"A sample prompt:\n{plan.prompt}")
         return
     if out is None:
@@ -109,9 +107,7 @@ def train(config: Config = None, *, out: Out, no_report: NoReport = False, **set
 def transfer(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
     """Train on three tasks, and test each adapter on five."""
     changes = library.transfer(config, out=out, **settings).query("control == 'concept'")
-    display.frame(
-        changes[["trained_task", "task", "base", "trained", "delta", "ci_low", "ci_high", "significant"]]
-    )
+    display.frame(changes[["trained_task", "task", "base", "trained", "delta", "ci_low", "ci_high", "significant"]])
     finish(out, no_report)
 
 
@@ -125,9 +121,7 @@ def detector(config: Config = None, *, out: Out, no_report: NoReport = False, **
 
 
 @app.command()
-def report(
-    sources: Sources, out: Annotated[Path | None, typer.Option(help="By default, DIR/report.")] = None
-) -> None:
+def report(sources: Sources, out: Annotated[Path | None, typer.Option(help="By default, DIR/report.")] = None) -> None:
     """Write tables, charts and the atlas, from records alone."""
     display.line(f"Report: {library.report(*sources, out=out)}")
 
@@ -136,9 +130,7 @@ def report(
 def show(
     source: Annotated[str, typer.Argument(help="A run folder, an export or a Hub dataset id.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print replayable trials, one per line.")] = False,
-    sample: Annotated[
-        int | None, typer.Option(help="How many trials. By default 5, or all with --json.")
-    ] = None,
+    sample: Annotated[int | None, typer.Option(help="How many trials. By default 5, or all with --json.")] = None,
 ) -> None:
     """Show trials, with the injected tokens highlighted."""
     for trial in library.show(source, SHOWN_TRIALS if sample is None and not as_json else sample):
@@ -149,24 +141,17 @@ def show(
 def rescore(
     source: Annotated[str, typer.Argument(help="A run folder, an export or a Hub dataset id.")],
     out: Annotated[Path, typer.Option(help="A new folder for the regraded copy.")],
-    task: Annotated[
-        list[str] | None, typer.Option(help="A task file whose grader to use. Repeatable.")
-    ] = None,
+    task: Annotated[list[str] | None, typer.Option(help="A task file whose grader to use. Repeatable.")] = None,
     judge_url: Annotated[str | None, typer.Option(help="An OpenAI-compatible endpoint.")] = None,
     judge_model: Annotated[str | None, typer.Option(help="The judge's model name.")] = None,
     no_report: NoReport = False,
 ) -> None:
     """Grade stored replies again, by rule or by a judge, without the model."""
-    finish(
-        library.rescore(source, out=out, tasks=task or (), judge_url=judge_url, judge_model=judge_model),
-        no_report,
-    )
+    finish(library.rescore(source, out=out, tasks=task or (), judge_url=judge_url, judge_model=judge_model), no_report)
 
 
 @app.command()
-def export(
-    sources: Sources, out: Annotated[Path, typer.Option(help="A new folder for the dataset.")]
-) -> None:
+def export(sources: Sources, out: Annotated[Path, typer.Option(help="A new folder for the dataset.")]) -> None:
     """Write runs as a Hugging Face dataset folder."""
     display.line(f"Dataset: {library.export(*sources, out=out)}")
 

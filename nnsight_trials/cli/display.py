@@ -55,10 +55,8 @@ def trial(found: dict[str, Any]) -> None:
     for place, mark in sorted(marks, key=lambda pair: (-pair[0], pair[1])):
         prompt = prompt[:place] + mark + prompt[place:]
     concepts = ", ".join(edit["concept"] for edit in found["edits"]) or "nothing"
-    heading = (
-        "{task}, layer {layer}, strength {strength:g}, {control}, group {group}, rotation {rotation}".format(
-            **found
-        )
+    heading = "{task}, layer {layer}, strength {strength:g}, {control}, group {group}, rotation {rotation}".format(
+        **found
     )
     console = stdout()
     console.print(Text(printable(heading), "bold"), soft_wrap=True)

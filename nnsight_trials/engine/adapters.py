@@ -42,9 +42,7 @@ def find_adapter(source: str, subject: Subject) -> Adapter:
         raise TrialsError(f"The adapter {source} was trained on {base}, not on {subject.name}.")
     revision = provenance.get("revision", subject.revision)
     if base == subject.name and revision != subject.revision:
-        raise TrialsError(
-            f"The adapter {source} was trained on revision {revision} of {base}, not {subject.revision}."
-        )
+        raise TrialsError(f"The adapter {source} was trained on revision {revision} of {base}, not {subject.revision}.")
     scaling = [config.get(key) for key in ("r", "lora_alpha", "use_rslora", "alpha_pattern", "use_dora")]
     content = digest((folder / WEIGHTS).read_bytes(), scaling)
     return Adapter(folder, provenance.get("name") or folder.name, content)
@@ -58,9 +56,7 @@ def low_rank_pairs(adapter: Adapter) -> dict[str, tuple[torch.Tensor, torch.Tens
     except SafetensorError as error:
         raise TrialsError(f"Cannot read {adapter.folder / WEIGHTS}: {brief(error)}") from None
     matches = [KEY.fullmatch(key) for key in weights]
-    if not all(matches) or any(
-        config.get(key) for key in ("alpha_pattern", "use_dora", "alora_invocation_tokens")
-    ):
+    if not all(matches) or any(config.get(key) for key in ("alpha_pattern", "use_dora", "alora_invocation_tokens")):
         raise TrialsError(f"The adapter {adapter.name} is more than plain LoRA, so it runs only locally.")
     pairs = {}
     for path in {match[1] for match in matches if match}:

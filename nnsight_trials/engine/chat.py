@@ -19,9 +19,7 @@ def render(tokenizer: Any, turns: Sequence[str], system: str | None = None, repl
     if not tokenizer.chat_template:
         lines = [f"{('User', 'Assistant')[number % 2]}: {turn}\n" for number, turn in enumerate(turns)]
         return (f"{system}\n" if system else "") + "".join(lines) + ("Assistant:" if reply else "")
-    messages = [
-        {"role": ("user", "assistant")[number % 2], "content": turn} for number, turn in enumerate(turns)
-    ]
+    messages = [{"role": ("user", "assistant")[number % 2], "content": turn} for number, turn in enumerate(turns)]
     if system:
         messages.insert(0, {"role": "system", "content": system})
     try:

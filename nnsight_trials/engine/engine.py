@@ -25,16 +25,12 @@ QUIET_ROWS = 100
 
 
 class Engine:
-    def __init__(
-        self, source: str, setup: Setup, calibration: list[str], tickets: Path | None = None
-    ) -> None:
+    def __init__(self, source: str, setup: Setup, calibration: list[str], tickets: Path | None = None) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self.subject = find_subject(source, setup)
         self.setup, self._tickets = setup, tickets
-        self.calibration: list[Prompt] = [
-            encode(self.subject, Trial(span("text", text))) for text in calibration
-        ]
+        self.calibration: list[Prompt] = [encode(self.subject, Trial(span("text", text))) for text in calibration]
         self.survey = Survey()
 
     @cached_property
@@ -56,22 +52,18 @@ class Engine:
         extend(self.survey, new, self._probe, self.subject.name, try_fast=not self.setup.plain)
         slow = [layer for layer in new if layer not in self.survey.fast_layers]
         if slow and not self.setup.plain:
-            notice(
-                f"The fast path is not exact on {self.subject.name} at layers {slow}: they take the plain path."
-            )
+            notice(f"The fast path is not exact on {self.subject.name} at layers {slow}: they take the plain path.")
 
     def _probe(self, layers: list[int], **options: Any) -> list[Any]:
         text = tuple(self.subject.tokenizer(TEXT).input_ids)
         calibration = [prompt.ids for prompt in self.calibration]
         rows = [{"layer": layer} for layer in layers]
-        return self.gather(
-            probe_layers, rows, text=text, calibration=calibration, stream=self.survey.stream, **options
-        )
+        return self.gather(probe_layers, rows, text=text, calibration=calibration, stream=self.survey.stream, **options)
 
     def job(
         self, function: Any, rows: list[Any], tags: list[Any], adapter: Adapter | None = None, **options: Any
     ) -> Job:
-        defaults = {
+        defaults: dict[str, Any] = {
             "depth": self.subject.depth,
             "width": self.subject.width,
             "window": self.subject.window,
@@ -88,9 +80,7 @@ class Engine:
             options["fast_layers"] = []
         return Job(function, rows, tags, defaults | options, adapter)
 
-    def stream(
-        self, jobs: Iterable[Job], status: Callable[[str], None] = lambda _: None
-    ) -> Iterator[Finished]:
+    def stream(self, jobs: Iterable[Job], status: Callable[[str], None] = lambda _: None) -> Iterator[Finished]:
         return self.runner.stream(jobs, status)
 
     def gather(self, function: Any, rows: list[Any], label: str = "", **options: Any) -> list[Any]:
@@ -98,9 +88,7 @@ class Engine:
         whole, size = self.job(function, rows, list(range(len(rows))), **options), self.setup.job_trials
         jobs = [whole.only(range(len(rows))[start : start + size]) for start in range(0, len(rows), size)]
         results: dict[int, Any] = {}
-        with progress(
-            label, len(rows), unit="prompts", shown=bool(label) and len(rows) > QUIET_ROWS
-        ) as advance:
+        with progress(label, len(rows), unit="prompts", shown=bool(label) and len(rows) > QUIET_ROWS) as advance:
             for finished in self.stream(jobs, lambda note: advance(0, note)):
                 results.update(finished)
                 advance(len(finished))

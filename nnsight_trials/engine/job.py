@@ -31,7 +31,7 @@ class JobError(Exception):
         self.job, self.error = job, error
 
 
-def out_of_memory(error: BaseException) -> bool:
+def out_of_memory(error: BaseException | str) -> bool:
     text = str(error).lower()
     return isinstance(error, MemoryError) or any(
         sign in text for sign in ("out of memory", "outofmemory", "can't allocate memory")

@@ -128,7 +128,5 @@ def projections(module: Any, blocks: str) -> str:
         for name, child in module.get_submodule(blocks).named_modules()
         if isinstance(child, torch.nn.Linear | Conv1D)
     ]
-    names = sorted(
-        {name.partition(".")[2] for name in linear if not re.search(r"(^|\.)(gate|router)(\.|$)", name)}
-    )
+    names = sorted({name.partition(".")[2] for name in linear if not re.search(r"(^|\.)(gate|router)(\.|$)", name)})
     return rf"{re.escape(blocks)}\.\d+\.({'|'.join(map(re.escape, names))})"

@@ -1,6 +1,6 @@
 """Loading a model so that, whatever its family, its blocks are `model.layers`."""
 
-import os
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -23,9 +23,7 @@ def placement(setup: Setup) -> tuple[str, str]:
             torch.zeros(1, device=device).item()
         except (RuntimeError, AssertionError, ImportError) as error:
             found = ["cpu", "auto", *(f"cuda:{number}" for number in range(gpus)), *["mps"] * (best == "mps")]
-            raise TrialsError(
-                f"Cannot use the device {device!r}. Choose from: {', '.join(found)}."
-            ) from error
+            raise TrialsError(f"Cannot use the device {device!r}. Choose from: {', '.join(found)}.") from error
     cuda = gpus and device.startswith(("cuda", "auto"))
     half = cuda and torch.cuda.is_bf16_supported(including_emulation=False)
     return device, setup.dtype or ("bfloat16" if half else "float32")
@@ -67,9 +65,7 @@ def weightless(subject: Subject, setup: Setup) -> Any:
     chosen = architecture(subject, setup)
     try:
         with torch.device("meta"):
-            rename = {
-                blocks_path(AutoModelForCausalLM.from_config(subject.config, **chosen), subject): "layers"
-            }
+            rename = {blocks_path(AutoModelForCausalLM.from_config(subject.config, **chosen), subject): "layers"}
         return TransformersModel(
             subject.source,
             task="text-generation",
@@ -91,7 +87,7 @@ def blocks_path(module: Any, subject: Subject) -> str:
         raise TrialsError(f"{subject.name} has no list of {subject.depth} blocks, so it is not supported.")
 
     def nearness(name: str) -> tuple[int, int]:
-        shared = os.path.commonprefix([name.split("."), embedding.split(".")])
-        return len(shared), sum(parameter.numel() for parameter in named[name].parameters())
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(name.split("."), embedding.split("."), strict=False))
+        return len(list(shared)), sum(parameter.numel() for parameter in named[name].parameters())
 
     return max(lists, key=nearness)

@@ -53,9 +53,7 @@ class LocalRunner:
         if not out_of_memory(error):
             raise JobError(job, error) from error
         if self.batch_tokens == 1:
-            raise TrialsError(
-                "Out of memory on a single trial. Try --dtype bfloat16, or --remote."
-            ) from error
+            raise TrialsError("Out of memory on a single trial. Try --dtype bfloat16, or --remote.") from error
         self.batch_tokens //= 2
         notice(f"Out of memory. Going on with batches of {self.batch_tokens} tokens.")
 

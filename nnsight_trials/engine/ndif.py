@@ -34,9 +34,7 @@ def host() -> str:
 
 
 def backend(model_key: str, env: dict[str, Any], job_id: str | None = None) -> Any:
-    found = RemoteBackend(
-        model_key, api_key=CONFIG.API.APIKEY.strip(), env=env, blocking=False, job_id=job_id
-    )
+    found = RemoteBackend(model_key, api_key=CONFIG.API.APIKEY.strip(), env=env, blocking=False, job_id=job_id)
     found.display.enabled = False  # it would print the server's words, key and all
     return found
 
@@ -50,11 +48,13 @@ def patiently(call: Callable[[], T], waits: tuple[int, ...] | None = None) -> T:
             cause = error if isinstance(error, httpx.HTTPError) else error.__cause__
             if not isinstance(cause, httpx.HTTPError):
                 raise
-            status = cause.response.status_code if isinstance(cause, httpx.HTTPStatusError) else 503
-            said = brief(Exception(redacted(error)))
-            if status in (401, 403) or (
-                status == 400 and "key" in said.lower() + cause.response.text.lower()
-            ):  # type: ignore[attr-defined]
+            status, body = (
+                (cause.response.status_code, cause.response.text)
+                if isinstance(cause, httpx.HTTPStatusError)
+                else (503, "")
+            )
+            said = brief(redacted(error))
+            if status in (401, 403) or (status == 400 and "key" in body.lower()):
                 raise TrialsError(f"NDIF at {host()} does not accept your API key. {KEY_ADVICE}") from None
             if status < 500 and status not in (408, 429):
                 raise TrialsError(f"NDIF at {host()} refused the request: {said}") from None
@@ -69,11 +69,7 @@ def patiently(call: Callable[[], T], waits: tuple[int, ...] | None = None) -> T:
 def get(path: str) -> Any:
     def request() -> Any:
         headers = {"ndif-api-key": CONFIG.API.APIKEY.strip()}
-        return (
-            httpx.get(CONFIG.API.HOST + path, headers=headers, timeout=REQUEST_SECONDS)
-            .raise_for_status()
-            .json()
-        )
+        return httpx.get(CONFIG.API.HOST + path, headers=headers, timeout=REQUEST_SECONDS).raise_for_status().json()
 
     try:
         return patiently(request, BACK_OFF_SECONDS[:2])
@@ -90,13 +86,9 @@ def preflight(name: str) -> dict[str, Any]:
         raise TrialsError("NDIF_HOST must start with http:// or https://.")
     get("/whoami")
     deployments = get("/status").get("deployments", {}).values()
-    running = sorted(
-        {str(found.get("repo_id")) for found in deployments if found.get("deployment_level") == "HOT"}
-    )
+    running = sorted({str(found.get("repo_id")) for found in deployments if found.get("deployment_level") == "HOT"})
     if name.lower() not in map(str.lower, running):
-        notice(
-            f"{name} is not running on NDIF, which will try to deploy it. Running: {', '.join(running) or 'none'}."
-        )
+        notice(f"{name} is not running on NDIF, which will try to deploy it. Running: {', '.join(running) or 'none'}.")
     packages = get("/env").get("packages", {})
     versions = {package: str(packages.get(package, "unknown")) for package in COMPARED}
     differing = [

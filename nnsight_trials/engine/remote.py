@@ -116,9 +116,7 @@ class RemoteRunner:
     def _submit(self, flight: Flight) -> None:
         if flight.submissions == MAX_SUBMISSIONS:
             discard(flight.ticket)
-            raise TrialsError(
-                f"NDIF lost the same job {MAX_SUBMISSIONS} times. Run the same command again later."
-            )
+            raise TrialsError(f"NDIF lost the same job {MAX_SUBMISSIONS} times. Run the same command again later.")
         job = flight.job
         options = {"batch_tokens": self.batch_tokens, **job.options}
         lora = self._lora(job.adapter) if job.adapter else {}
@@ -153,7 +151,7 @@ class RemoteRunner:
         return None
 
     def _failed(self, flight: Flight, reason: str, waiting: deque[Job]) -> list[Any] | None:
-        job, memory = flight.job, out_of_memory(Exception(reason))
+        job, memory = flight.job, out_of_memory(reason)
         last = reason.strip().splitlines()[-1] if reason.strip() else "no reason given"
         if memory:
             self.batch_tokens = max(self.batch_tokens // 2, 1)
@@ -189,18 +187,10 @@ def halves(job: Job) -> list[Job]:
 
 def fingerprint(model_key: str, job: Job) -> str:
     """Rows name their directions by content, so the tensors themselves can stay out."""
-    options = {
-        key: value for key, value in job.options.items() if key not in ("directions", "context", "stream")
-    }
+    options = {key: value for key, value in job.options.items() if key not in ("directions", "context", "stream")}
     context = job.options["context"] and inspect.getsource(job.options["context"])
     return digest(
-        ndif.host(),
-        model_key,
-        job.function.__name__,
-        job.rows,
-        options,
-        context,
-        job.adapter and job.adapter.content,
+        ndif.host(), model_key, job.function.__name__, job.rows, options, context, job.adapter and job.adapter.content
     )
 
 

@@ -92,9 +92,7 @@ def loading_errors(source: str) -> Iterator[None]:
         raise
     except Exception as error:
         if isinstance(error.__cause__, GatedRepoError) or "gated repo" in str(error):
-            advice = (
-                f"is gated. Accept its terms at https://huggingface.co/{source}, then run `hf auth login`."
-            )
+            advice = f"is gated. Accept its terms at https://huggingface.co/{source}, then run `hf auth login`."
         elif "trust_remote_code" in str(error):
             advice = "runs code of its own. Read that code, then pass --trust-remote-code."
         else:
@@ -104,9 +102,7 @@ def loading_errors(source: str) -> Iterator[None]:
 
 def hub_revision(source: str, setup: Setup) -> str:
     """The commit that the config came from, which names its folder in the Hub's cache."""
-    return Path(
-        hf_hub_download(source, "config.json", revision=setup.revision, local_files_only=True)
-    ).parent.name
+    return Path(hf_hub_download(source, "config.json", revision=setup.revision, local_files_only=True)).parent.name
 
 
 def folder_revision(folder: Path) -> str:
@@ -126,9 +122,5 @@ def stop_ids(source: str, setup: Setup, tokenizer: Any) -> list[int]:
     declared: Any = None
     with contextlib.suppress(OSError):
         declared = GenerationConfig.from_pretrained(source, revision=setup.revision).eos_token_id
-    found = [
-        end_of_turn(tokenizer),
-        tokenizer.eos_token_id,
-        *(declared if isinstance(declared, list) else [declared]),
-    ]
+    found = [end_of_turn(tokenizer), tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
     return list(dict.fromkeys(token for token in found if token is not None))

@@ -53,13 +53,11 @@ def extend(survey: Survey, layers: list[int], probe: Probe, name: str, try_fast:
     fast = probe_fast(layers, probe) if try_fast else [None] * len(layers)
     for layer, slow, quick in zip(layers, plain, fast, strict=True):
         picks = slow["picks"]
-        error = (
-            float((quick["picks"] - picks).abs().nan_to_num(float("inf")).max()) if quick else float("inf")
-        )
+        fast_error = float((quick["picks"] - picks).abs().nan_to_num(float("inf")).max()) if quick else float("inf")
         zero_error, effect = (float((picks[ZERO] - picks[row]).abs().max()) for row in (CLEAN, INJECTED))
         if zero_error > survey.tolerance:
             raise TrialsError(f"On {name}, an edit of strength 0 at layer {layer} changes the output.")
-        survey.layers[layer] = LayerFacts(zero_error, effect, error)
+        survey.layers[layer] = LayerFacts(zero_error, effect, fast_error)
     replies = fast[0] and fast[0]["replies"]
     # In half precision a near tie can fall either way, so there it is enough that the scores agree.
     agreed = replies and (replies == plain[0]["replies"] or survey.stream["dtype"] != "float32")
@@ -76,6 +74,5 @@ def probe_fast(layers: list[int], probe: Probe) -> list[dict[str, Any] | None]:
             return []
 
     return attempt(layers, True) or [
-        ((layer == layers[0] and attempt([layer], True)) or attempt([layer], False) or [None])[0]
-        for layer in layers
+        ((layer == layers[0] and attempt([layer], True)) or attempt([layer], False) or [None])[0] for layer in layers
     ]

@@ -22,9 +22,7 @@ class Prompt:
 
     def tokens_of(self, start: int, end: int) -> Tokens:
         """Every token that overlaps these characters."""
-        return tuple(
-            place for place, (first, last) in enumerate(self.offsets) if first < end and last > start
-        )
+        return tuple(place for place, (first, last) in enumerate(self.offsets) if first < end and last > start)
 
     def positions(self, injection: Injection) -> Tokens:
         if injection.span not in self.spans:
@@ -34,9 +32,7 @@ class Prompt:
         if injection.extent in ("onward", "through-reply"):
             return tuple(range(covered[0], len(self.ids)))
         if injection.extent not in ("span", "last-token"):
-            raise ValueError(
-                f"the extent {injection.extent!r} is not span, last-token, onward or through-reply"
-            )
+            raise ValueError(f"the extent {injection.extent!r} is not span, last-token, onward or through-reply")
         return covered if injection.extent == "span" else covered[-1:]
 
 
@@ -54,9 +50,7 @@ class Answers:
     @cached_property
     def steps(self) -> dict[Tokens, int]:
         """Every beginning of a form, numbered as in `picks`."""
-        begun = [
-            form[:size] for forms in self.forms.values() for form in forms for size in range(1, len(form) + 1)
-        ]
+        begun = [form[:size] for forms in self.forms.values() for form in forms for size in range(1, len(form) + 1)]
         return {tokens: number for number, tokens in enumerate(dict.fromkeys(begun))}
 
     @cached_property
@@ -76,10 +70,7 @@ def _encode(subject: Subject, turns: tuple[str, ...], system: str | None, prefil
     text, spans = unmark(render(subject.tokenizer, turns, system) + prefill)
     # A chat template writes its own BOS token; a base model's comes from the tokenizer.
     encoded = subject.tokenizer(
-        text,
-        add_special_tokens=not subject.tokenizer.chat_template,
-        return_offsets_mapping=True,
-        verbose=False,
+        text, add_special_tokens=not subject.tokenizer.chat_template, return_offsets_mapping=True, verbose=False
     )
     return Prompt(text, tuple(encoded.input_ids), encoded.offset_mapping, spans)
 
@@ -98,8 +89,7 @@ def answers(subject: Subject, prompt: Prompt, trial: Trial) -> Answers:
         raise ValueError(f"it has {len(trial.choices):,} choices, and the limit is {MAX_CHOICES:,}")
     if isinstance(trial.choices, Mapping):
         spelled = [
-            (label, (forms,) if isinstance(forms, str) else tuple(forms))
-            for label, forms in trial.choices.items()
+            (label, (forms,) if isinstance(forms, str) else tuple(forms)) for label, forms in trial.choices.items()
         ]
     else:
         spelled = [(label, spellings(label)) for label in trial.choices]
@@ -125,9 +115,7 @@ def _answers(subject: Subject, prompt: Prompt, spelled: tuple[tuple[str, tuple[s
         # "1" begins "10", so unless it is closed it would take the probability of both.
         forms[label] += closed(subject, prompt, text, form) if form in unfinished else [form]
     if missing := [label for label, found in forms.items() if not found]:
-        raise ValueError(
-            f"the choice {missing[0]!r} merges with the end of the prompt; end the prompt differently"
-        )
+        raise ValueError(f"the choice {missing[0]!r} merges with the end of the prompt; end the prompt differently")
     return Answers(forms)
 
 

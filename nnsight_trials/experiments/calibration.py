@@ -77,19 +77,13 @@ def dose_table(engine: Engine, config: Calibration, inputs: Inputs, vectors: Vec
             "strength": dose.strength,
             "direction": dose.direction.key,
             "typical_norm": norms[dose.layer],
-            "norm_ratio": abs(scales[dose].value)
-            * float(np.linalg.norm(dose.direction.vector))
-            / norms[dose.layer],
+            "norm_ratio": abs(scales[dose].value) * float(np.linalg.norm(dose.direction.vector)) / norms[dose.layer],
             "kl": result["kl"] if result["finite"] else np.inf,
         }
         for (dose, _), result in zip(asked, results, strict=True)
     )
-    table = (
-        measured.groupby(["layer", "strength", "direction"]).mean().groupby(["layer", "strength"]).median()
-    )
-    regime = np.select(
-        [table.kl < NO_EFFECT_KL, table.kl <= INCOHERENT_KL], ["no effect", "usable"], "incoherent"
-    )
+    table = measured.groupby(["layer", "strength", "direction"]).mean().groupby(["layer", "strength"]).median()
+    regime = np.select([table.kl < NO_EFFECT_KL, table.kl <= INCOHERENT_KL], ["no effect", "usable"], "incoherent")
     return table.assign(
         dose=config.dose, regime=regime, no_effect_kl=NO_EFFECT_KL, incoherent_kl=INCOHERENT_KL
     ).reset_index()
@@ -106,13 +100,9 @@ def own_word_rises(engine: Engine, inputs: Inputs, vectors: Vectors) -> list[flo
         found = answers(engine.subject, prompt, Trial("", choices={concept: [f" {concept}"]}))
         asked[concept] = {"stems": found.stems, "picks": found.picks}
     directions = {
-        (layer, concept): Direction.of(vector)
-        for layer, named in vectors.items()
-        for concept, vector in named.items()
+        (layer, concept): Direction.of(vector) for layer, named in vectors.items() for concept, vector in named.items()
     }
-    doses = {
-        key: Dose(key[0], OWN_WORD_STRENGTH, direction, direction) for key, direction in directions.items()
-    }
+    doses = {key: Dose(key[0], OWN_WORD_STRENGTH, direction, direction) for key, direction in directions.items()}
     scales, positions = Doser(engine, "norm").scales(doses.values()), prompt.positions(FROM_THE_USERS_TURN)
     rows = [kl_row(prompt, next(iter(vectors))) | question for question in asked.values()]
     rows += [
@@ -124,6 +114,4 @@ def own_word_rises(engine: Engine, inputs: Inputs, vectors: Vectors) -> list[flo
     )
     logprobs = [sum(result["picks"]) for result in results]
     clean = dict(zip(asked, logprobs, strict=False))
-    return [
-        logprob - clean[concept] for (_, concept), logprob in zip(doses, logprobs[len(asked) :], strict=True)
-    ]
+    return [logprob - clean[concept] for (_, concept), logprob in zip(doses, logprobs[len(asked) :], strict=True)]

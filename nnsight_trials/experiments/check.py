@@ -53,9 +53,7 @@ def pass_findings(plan: Plan, trials: list[Trial]) -> list[Finding]:
     def row(trial: Trial, layer: int, scale: float | None) -> dict[str, Any]:
         prompt = encode(subject, trial)
         found = answers(subject, prompt, trial)
-        edits = (
-            () if scale is None else ((prompt.positions(trial.injections[0]), direction.key, scale, False),)
-        )
+        edits = () if scale is None else ((prompt.positions(trial.injections[0]), direction.key, scale, False),)
         return {
             "ids": prompt.ids,
             "reference": prompt.ids,
@@ -67,19 +65,13 @@ def pass_findings(plan: Plan, trials: list[Trial]) -> list[Finding]:
 
     rows = [row(trials[0], plan.layers[0], None), row(trials[0], plan.layers[0], 0.0)]
     rows += [row(trial, layer, survey.stream["norms"][layer]) for layer in plan.layers for trial in trials]
-    options = {"directions": tensors([direction]), "adapter": plan.inputs.adapter}
+    options: dict[str, Any] = {"directions": tensors([direction]), "adapter": plan.inputs.adapter}
     ways: list[dict[str, Any]] = [{}, {"fast_layers": []}, {"fast_layers": [], "batch_tokens": 1}]
     usual, batched, single = (engine.gather(score_rows, rows, **options, **way) for way in ways)
 
     def agreement(name: str, these: list[Any], those: list[Any]) -> Finding:
-        gap = max(
-            np.abs(np.subtract(a["picks"], b["picks"])).max() for a, b in zip(these, those, strict=True)
-        )
-        return (
-            name,
-            "ok" if gap <= survey.tolerance else "failed",
-            f"log-probabilities differ by {gap:.1e} at most",
-        )
+        gap = max(np.abs(np.subtract(a["picks"], b["picks"])).max() for a, b in zip(these, those, strict=True))
+        return (name, "ok" if gap <= survey.tolerance else "failed", f"log-probabilities differ by {gap:.1e} at most")
 
     forms = answers(subject, encode(subject, trials[0]), trials[0])
     clean, moved = scored(forms, None, usual[0], subject.tokenizer), max(result["kl"] for result in usual[2:])

@@ -55,12 +55,7 @@ def commit(plan: Plan, folder: RunFolder, tasks: set[str]) -> None:
         model["backends"] = sorted({*model["backends"], model["backend"]})
 
         sweep = manifest["sweeps"].setdefault(name(plan), {"tasks": {}})
-        sweep |= {
-            "model": engine.subject.name,
-            "part": plan.part,
-            "recipe": plan.inputs.recipe,
-            "dose": config.dose,
-        }
+        sweep |= {"model": engine.subject.name, "part": plan.part, "recipe": plan.inputs.recipe, "dose": config.dose}
         sweep |= {"seed": config.seed, "setup": plan.setup, "temperature": config.temperature}
         sweep["fast_layers"] = sorted({*sweep.get("fast_layers", []), *engine.survey.fast_layers})
         for task in (task for task in plan.tasks if task.name in tasks):

@@ -32,9 +32,7 @@ def detector_into(config: Detector, out: Path) -> None:
         shared = {"tasks": [DETECT_TOKEN], "groups": config.groups, "adapter": adapter}
         return [
             Plan(config.at_setting(controls=["concept", "random"], **shared), engine, part),
-            Plan(
-                config.at_setting(pairs=config.test_pairs, concepts=None, **shared), engine, f"{part}, pairs"
-            ),
+            Plan(config.at_setting(pairs=config.test_pairs, concepts=None, **shared), engine, f"{part}, pairs"),
         ]
 
     base = tests("base")

@@ -25,20 +25,13 @@ Batch = tuple[list[dict[str, Any]], dict[str, np.ndarray]]  # records, and the d
 
 
 def batches(
-    plan: Plan,
-    requests: Requests,
-    done: np.ndarray = NOTHING_DONE,
-    status: Callable[[str], None] = lambda _: None,
+    plan: Plan, requests: Requests, done: np.ndarray = NOTHING_DONE, status: Callable[[str], None] = lambda _: None
 ) -> Iterator[Batch]:
-    jobs = (
-        job for task in plan.tasks for chunk in plan.chunks(task, done) for job in requests.jobs(task, chunk)
-    )
+    jobs = (job for task in plan.tasks for chunk in plan.chunks(task, done) for job in requests.jobs(task, chunk))
     try:
         for finished in plan.engine.stream(jobs, status):
             answered = [(task, request, result) for (task, same), result in finished for request in same]
-            directions = {
-                e.direction.key: e.direction.vector for _, request, _ in answered for e in request.edits
-            }
+            directions = {e.direction.key: e.direction.vector for _, request, _ in answered for e in request.edits}
             yield [record(plan, *one) for one in answered], directions
     except JobError as error:
         raise explained(plan, error) from error
@@ -97,11 +90,7 @@ def _execute(plan: Plan, folder: RunFolder, done: np.ndarray, count: int) -> Non
             for new_records, new_directions in batches(plan, requests, done, lambda note: advance(0, note)):
                 directions.update(new_directions)
                 records.extend(new_records)
-                if (
-                    plan.config.remote
-                    or len(records) >= FLUSH_RECORDS
-                    or time.monotonic() - flushed > FLUSH_SECONDS
-                ):
+                if plan.config.remote or len(records) >= FLUSH_RECORDS or time.monotonic() - flushed > FLUSH_SECONDS:
                     flush()
                     flushed = time.monotonic()
                 advance(len(new_records))

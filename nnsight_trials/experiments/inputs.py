@@ -48,9 +48,7 @@ def read_inputs(setup: Setup, engine: Engine, layers: list[int]) -> Inputs:
     else:
         bank = read_concepts(locate("concepts", setup.concepts or "builtin:test"))
     if supplied and (missing := sorted(set(bank) - set(supplied))):
-        raise TrialsError(
-            f"{setup.vectors or setup.pairs} has nothing for the concepts {sample_of(missing)}."
-        )
+        raise TrialsError(f"{setup.vectors or setup.pairs} has nothing for the concepts {sample_of(missing)}.")
     sentences = read_sentences(locate("sentences", setup.sentences))
     warn_of_bank_words(sentences, bank)
 
@@ -59,9 +57,7 @@ def read_inputs(setup: Setup, engine: Engine, layers: list[int]) -> Inputs:
     if pairs:
         contrast = by_pairs({concept: pairs[concept] for concept in bank})
     else:
-        contrast = (
-            {} if imported else by_recipe(recipe, prompts["vectors"]["templates"], list(bank), baseline)
-        )
+        contrast = {} if imported else by_recipe(recipe, prompts["vectors"]["templates"], list(bank), baseline)
     identity = {
         "recipe": recipe,
         "dose": setup.dose,
@@ -87,9 +83,7 @@ def vector_files(setup: Setup) -> list[Any]:
 def concept_vectors(engine: Engine, inputs: Inputs, layers: list[int]) -> Vectors:
     engine.prepare(layers)
     found = inputs.imported or extract(engine, inputs.contrast, layers)
-    vectors = {
-        layer: {concept: found[layer][concept] for concept in inputs.materials.bank} for layer in layers
-    }
+    vectors = {layer: {concept: found[layer][concept] for concept in inputs.materials.bank} for layer in layers}
     refuse_degenerate(vectors)
     warn_of_health(health(vectors, engine.survey.stream["norms"], engine.survey.stream["sinks"].numpy()))
     return vectors

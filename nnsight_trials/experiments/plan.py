@@ -51,9 +51,7 @@ class Plan:
             notice(f"Skipping for {task.name}, where they do not apply: {', '.join(skipped)}.", once=True)
         # Adding 0.0 makes -0.0 and 0 one strength.
         strengths = list(dict.fromkeys(strength + 0.0 for strength in config.strengths))
-        return [
-            Condition(layer, s, control) for layer in self.layers for control in controls for s in strengths
-        ]
+        return [Condition(layer, s, control) for layer in self.layers for control in controls for s in strengths]
 
     def draw(self, task: Task, group: int) -> list[Trial]:
         return draw(task, group, self.config.seed, self.inputs.materials)
@@ -64,9 +62,7 @@ class Plan:
     @cached_property
     def _shared(self) -> str:
         subject, adapter = self.engine.subject, self.inputs.adapter
-        return digest(
-            subject.name, subject.revision, adapter and adapter.content, self.setup, self.config.seed
-        )
+        return digest(subject.name, subject.revision, adapter and adapter.content, self.setup, self.config.seed)
 
     def fingerprint(self, task: Task, groups: int) -> str:
         """Changes if the task's first `groups` groups, or its own context, do."""
@@ -83,11 +79,7 @@ class Plan:
         per_group = len(self.draw(task, 0)) * len(self.conditions[task.name])
         step, code = max(self.config.job_trials // max(per_group, 1), 1), own_code(task)
         for start in range(0, len(groups), step):
-            chunk = [
-                planned
-                for group in groups[start : start + step]
-                for planned in self._group(task, group, code)
-            ]
+            chunk = [planned for group in groups[start : start + step] for planned in self._group(task, group, code)]
             ids = id_numbers([planned.id for planned in chunk])
             stored = np.searchsorted(done, ids, "right") > np.searchsorted(done, ids, "left")
             if chunk := [planned for planned, skip in zip(chunk, stored, strict=True) if not skip]:
@@ -95,14 +87,10 @@ class Plan:
 
     def _group(self, task: Task, group: int, code: str) -> Iterator[Planned]:
         trials = self.draw(task, group)
-        hashes = [
-            digest(self._shared, task.name, code, group, n, content(trial)) for n, trial in enumerate(trials)
-        ]
+        hashes = [digest(self._shared, task.name, code, group, n, content(trial)) for n, trial in enumerate(trials)]
         for condition in self.conditions[task.name]:
             for rotation, trial in enumerate(trials):
-                yield Planned(
-                    digest(hashes[rotation], condition), trial, condition, group, rotation, len(trials)
-                )
+                yield Planned(digest(hashes[rotation], condition), trial, condition, group, rotation, len(trials))
 
     def count(self, done: np.ndarray = NOTHING_DONE) -> tuple[int, int]:
         """The trials and jobs to do. Every prompt is checked on the way."""
@@ -137,16 +125,7 @@ def content(trial: Trial) -> list[object]:
     )
     injections = [(one.concept, one.span, one.extent, float(one.weight)) for one in trial.injections]
     matching = [getattr(trial, name, "") for name in ("original", "edited")]
-    return [
-        trial.turns,
-        injections,
-        trial.expected,
-        choices,
-        trial.prefill,
-        trial.system,
-        trial.variant,
-        *matching,
-    ]
+    return [trial.turns, injections, trial.expected, choices, trial.prefill, trial.system, trial.variant, *matching]
 
 
 def own_code(task: Task) -> str:

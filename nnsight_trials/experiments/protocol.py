@@ -36,15 +36,8 @@ def protocol_plans(config: Protocol, out: Path | None) -> list[Plan]:
     bank = {} if config.concepts or own_vectors else {"concepts": "builtin:protocol"}
 
     def plan(task: Any, groups: int, part: str = "", **changes: Any) -> Plan:
-        grid = {
-            "models": [config.model],
-            "tasks": [task],
-            "layers": config.layers,
-            "strengths": config.strengths,
-        }
-        return Plan(
-            config.sweep(**grid | bank | changes, groups=groups), engine, f"{task.name} {part}".strip()
-        )
+        grid = {"models": [config.model], "tasks": [task], "layers": config.layers, "strengths": config.strengths}
+        return Plan(config.sweep(**grid | bank | changes, groups=groups), engine, f"{task.name} {part}".strip())
 
     recipes = [config.recipe] if own_vectors else NAMING_RECIPES
     middle = sorted(config.strengths)[len(config.strengths) // 2]

@@ -46,9 +46,7 @@ class Requests:
         matched = [place for place, planned in enumerate(chunk) if isinstance(planned.trial, MatchedTrial)]
         wanted: list[Any] = [(chunk[place].trial, doses[place][0]) for place in matched]
         solved = dict(zip(matched, self._doser.match(wanted, self._plan.inputs.adapter), strict=True))
-        scales = self._doser.scales(
-            dose for place, own in enumerate(doses) if place not in solved for dose in own
-        )
+        scales = self._doser.scales(dose for place, own in enumerate(doses) if place not in solved for dose in own)
         return [
             self._request(task, planned, own, [solved.get(place) or scales[dose] for dose in own])
             for place, (planned, own) in enumerate(zip(chunk, doses, strict=True))
@@ -62,9 +60,7 @@ class Requests:
         concepts = tuple(injection.concept for injection in injections)
         if (key := (planned.group, layer, control, concepts)) not in drawn:
             vectors = [self._vectors[layer][concept] for concept in concepts]
-            directions = control_directions(
-                control, concepts, vectors, (config.seed, task.name, planned.group)
-            )
+            directions = control_directions(control, concepts, vectors, (config.seed, task.name, planned.group))
             drawn[key] = [tuple(map(Direction.of, pair)) for pair in zip(vectors, directions, strict=True)]
         same_kl = control == KL_MATCHED or (control == "random" and config.dose == "kl")
         return [
@@ -91,16 +87,10 @@ class Requests:
         }
         if not trial.choices:
             seed = digest(config.seed, task.name, planned.group, planned.rotation)
-            return Request(
-                planned, prompt, None, edits, row | {"seed": int(seed[:7], 16) if config.temperature else 0}
-            )
+            return Request(planned, prompt, None, edits, row | {"seed": int(seed[:7], 16) if config.temperature else 0})
         found = answers(subject, prompt, trial)
         return Request(
-            planned,
-            prompt,
-            found,
-            edits,
-            row | {"reference": prompt.ids, "stems": found.stems, "picks": found.picks},
+            planned, prompt, found, edits, row | {"reference": prompt.ids, "stems": found.stems, "picks": found.picks}
         )
 
     def jobs(self, task: Task, chunk: list[Planned]) -> Iterator[Job]:

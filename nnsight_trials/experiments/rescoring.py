@@ -38,17 +38,13 @@ def rescore(
     graders = graders_of(tasks, judge_url, judge_model)
     banks = {setup: bank for run in manifests([folder]) for setup, bank in run["banks"].items()}
     paths = shards(folder)
-    mark = digest(
-        [path.name for path in paths], sorted((name, label) for name, (_, label) in graders.items())
-    )
+    mark = digest([path.name for path in paths], sorted((name, label) for name, (_, label) in graders.items()))
     if not (target / MANIFEST).is_file() or read_manifest(target).get("rescored") != mark:
         refuse_occupied(target)
     left = [path for path in paths if not (target / "records" / path.name).exists()]
     with writing(target), progress("rescoring", len(paths), len(paths) - len(left), "files") as advance:
         runs = manifests([folder])
-        write_json(
-            target / MANIFEST, {"format": runs[0]["format"], "claims": {}, "rescored": mark, "runs": runs}
-        )
+        write_json(target / MANIFEST, {"format": runs[0]["format"], "claims": {}, "rescored": mark, "runs": runs})
         copy_directions([folder], target)
         for path in left:
             rows = read_shard(path).to_pylist()

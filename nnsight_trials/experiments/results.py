@@ -47,18 +47,13 @@ def record(plan: Plan, task: Task, request: Request, result: dict[str, Any]) -> 
         "group_size": planned.group_size,
         "concepts": [injection.concept for injection in trial.injections],
         "injected": bool(trial.injections),
-        "reachable": not edits
-        or at_answer
-        or bool(task.context)
-        or plan.engine.survey.layers[layer].reachable,
+        "reachable": not edits or at_answer or bool(task.context) or plan.engine.survey.layers[layer].reachable,
         "expected": trial.expected,
         "reference": chance if task.reference is None else task.reference,
         "target_kl": worst and worst.target_kl,
         "matched_kl": worst and worst.matched_kl,
         "prompt": prompt.text,
-        "highlights": [
-            [prompt.offsets[e.positions[0]][0], prompt.offsets[e.positions[-1]][1]] for e in edits
-        ],
+        "highlights": [[prompt.offsets[e.positions[0]][0], prompt.offsets[e.positions[-1]][1]] for e in edits],
         "input_ids": prompt.ids,
         "edits": [(e.concept, e.positions, e.direction.key, e.scale.value, e.through_reply) for e in edits],
         "path": "fast" if took_fast_path(plan, task, request) else "plain",
@@ -78,9 +73,7 @@ def scored(answers: Answers, expected: str | None, result: dict[str, Any], token
         return sum(result["picks"][answers.steps[form[:size]]] for size in range(1, len(form) + 1))
 
     labels = list(answers.forms)
-    logprobs = [
-        float(np.logaddexp.reduce([logprob(form) for form in forms])) for forms in answers.forms.values()
-    ]
+    logprobs = [float(np.logaddexp.reduce([logprob(form) for form in forms])) for forms in answers.forms.values()]
     answer = labels[int(np.argmax(logprobs))]
     return {
         "answer": answer,
@@ -101,7 +94,5 @@ def took_fast_path(plan: Plan, task: Task, request: Request) -> bool:
     if task.context:
         return False
     if request.answers:
-        return request.row["layer"] in survey.fast_layers and fits(
-            request.row, window, len(request.answers.stems[-1])
-        )
+        return request.row["layer"] in survey.fast_layers and fits(request.row, window, len(request.answers.stems[-1]))
     return survey.fast_replies and fits(request.row, window, plan.max_new_tokens(task))

@@ -19,15 +19,11 @@ def refuse_overlap(config: Training) -> None:
         ("concepts", read_concepts, config.concepts or "builtin:test"),
         ("sentences", read_sentences, config.sentences),
     ):
-        sources = {split: getattr(config, f"{split}_{kind}") for split in ("train", "selection")} | {
-            "test": test
-        }
-        splits = {split: set(map(folded, read(locate(kind, source)))) for split, source in sources.items()}  # type: ignore[call-overload]
+        sources = {split: getattr(config, f"{split}_{kind}") for split in ("train", "selection")} | {"test": test}
+        splits = {split: set(map(folded, read(locate(kind, source)))) for split, source in sources.items()}
         for one, other in itertools.combinations(splits, 2):
             if shared := sorted(splits[one] & splits[other]):
-                raise TrialsError(
-                    f"The {one} and {other} {kind} overlap in {sample_of(shared)}. Make them disjoint."
-                )
+                raise TrialsError(f"The {one} and {other} {kind} overlap in {sample_of(shared)}. Make them disjoint.")
 
 
 def split_plans(config: Training, engine: Engine, task: Task, seed: int) -> tuple[Plan, Plan]:
@@ -38,9 +34,7 @@ def split_plans(config: Training, engine: Engine, task: Task, seed: int) -> tupl
     selection = plan("selection", config.selection_groups)
     trials = selection.draw(task, 0)
     if any(trial.expected is None for trial in trials):
-        raise TrialsError(
-            f"The task {task.name} has trials with no expected answer, so there is nothing to train on."
-        )
+        raise TrialsError(f"The task {task.name} has trials with no expected answer, so there is nothing to train on.")
     training = plan("train", -(-config.examples // len(trials)))
     for checked in (training, selection):
         checked.count()
@@ -57,10 +51,7 @@ def examples(plan: Plan) -> tuple[list[list[Sequence]], dict[str, Any]]:
             directions |= job.options["directions"]
             for request in (request for _, same in job.tags for request in same):
                 groups.setdefault(request.planned.group, []).append((request.row, target(plan, request)))
-    return [groups[number] for number in sorted(groups)], job.options | {
-        "directions": directions,
-        "probe": False,
-    }
+    return [groups[number] for number in sorted(groups)], job.options | {"directions": directions, "probe": False}
 
 
 def target(plan: Plan, request: Request) -> tuple[int, ...]:

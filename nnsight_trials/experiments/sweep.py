@@ -40,9 +40,7 @@ def sweep_into(config: Sweep, out: Path) -> None:
 def plans_of(config: Sweep, out: Path | None) -> list[Plan]:
     plans = [Plan(config, open_engine(model, config, out)) for model in config.models]
     if len({plan.engine.subject.name for plan in plans}) < len(plans):
-        raise TrialsError(
-            "Two of the models have the same name, so their records would mix. Rename a folder."
-        )
+        raise TrialsError("Two of the models have the same name, so their records would mix. Rename a folder.")
     return plans
 
 

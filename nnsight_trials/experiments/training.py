@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 import torch
 from safetensors import safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 
 from ..config import Train, Training, settle
 from ..console import notice, progress
@@ -48,10 +48,7 @@ def train_into(config: Train, out: Path) -> pd.DataFrame:
     task, engine = find_task(config.task), open_engine(config.model, config)
     seeds = config.seeds or [config.seed]
     # The first seed keeps its place and name when more are added.
-    places = [
-        (task.name, "adapter"),
-        *((f"{task.name}@{seed}", f"adapter-seed-{seed}") for seed in seeds[1:]),
-    ]
+    places = [(task.name, "adapter"), *((f"{task.name}@{seed}", f"adapter-seed-{seed}") for seed in seeds[1:])]
     runs = [LoraRun(config, engine, task, seed, *place) for seed, place in zip(seeds, places, strict=True)]
     with experiment(config, out) as folder:
         for run in runs:
@@ -59,19 +56,14 @@ def train_into(config: Train, out: Path) -> pd.DataFrame:
         outcomes = [run.finish(folder) for run in runs]
     table = pd.DataFrame(outcomes)[["name", "seed", "status", "chosen_step", "score", "drift"]]
     return table.assign(
-        adapter=[
-            str(out / run.place) if ok == "valid" else None
-            for run, ok in zip(runs, table.status, strict=True)
-        ]
+        adapter=[str(out / run.place) if ok == "valid" else None for run, ok in zip(runs, table.status, strict=True)]
     )
 
 
 class LoraRun:
     """One fine-tune. Its adapter goes to `place` in the run folder, and its history to the manifest."""
 
-    def __init__(
-        self, config: Training, engine: Engine, task: Task, seed: int, name: str, place: str
-    ) -> None:
+    def __init__(self, config: Training, engine: Engine, task: Task, seed: int, name: str, place: str) -> None:
         self.config, self.engine, self.task, self.seed, self.name, self.place = (
             config,
             engine,
@@ -115,9 +107,7 @@ class LoraRun:
         self._checkpoint(folder).unlink(missing_ok=True)
         folder.finish(self.place)
         if outcome["status"] == "invalid":
-            notice(
-                f"The run {self.name} is invalid: every checkpoint gave mostly invalid answers. Lower the learning rate."
-            )
+            notice(f"The run {self.name} is invalid: its checkpoints gave mostly invalid answers.")
         return outcome
 
     def _checkpoint(self, folder: RunFolder) -> Path:
@@ -141,11 +131,7 @@ class LoraRun:
                 for step in range(len(state["losses"]) + 1, len(steps) + 1):
                     state["losses"].append(self._step(learner, steps[step - 1], options, step))
                     if step in checks:
-                        found = {
-                            "step": step,
-                            "drift": learner.drift(texts),
-                            **validate(self.selection, requests),
-                        }
+                        found = {"step": step, "drift": learner.drift(texts), **validate(self.selection, requests)}
                         state["validations"].append(found)
                         best = learner.weights() if chosen(state["validations"]) is found else best
                     if step in checks or time.monotonic() - saved > SAVE_SECONDS:
@@ -156,17 +142,13 @@ class LoraRun:
                     advance(1, f"loss {state['losses'][-1]:.3f}")
             return self._publish(folder.path / self.place, learner, state, best)
 
-    def _step(
-        self, learner: Learner, step_batches: list[list[Sequence]], options: dict[str, Any], step: int
-    ) -> float:
+    def _step(self, learner: Learner, step_batches: list[list[Sequence]], options: dict[str, Any], step: int) -> float:
         # The random state is a function of the step, so a resumed run drops out the same units.
         torch.manual_seed(int(digest(self.seed, step)[:15], 16))
         try:
             loss = learner.accumulate(step_batches, options)
         except torch.OutOfMemoryError:
-            raise TrialsError(
-                "Out of memory. Lower --groups-per-batch, and raise --accumulate to match."
-            ) from None
+            raise TrialsError("Out of memory. Lower --groups-per-batch, and raise --accumulate to match.") from None
         except Exception as error:
             raise failure(self.task, f"training step {step}", error) from error
         if not math.isfinite(loss):
@@ -186,17 +168,13 @@ class LoraRun:
         return outcome
 
 
-def schedule(
-    groups: list[list[Sequence]], config: Training, seed: int
-) -> tuple[list[list[list[Sequence]]], set[int]]:
+def schedule(groups: list[list[Sequence]], config: Training, seed: int) -> tuple[list[list[list[Sequence]]], set[int]]:
     """The batches of each optimiser step, and the steps after which to validate."""
     steps: list[list[list[Sequence]]] = []
     checks = set()
     for epoch in range(config.epochs):
         order = Random(f"{seed}/epoch {epoch}").sample(groups, len(groups))
-        batched = [
-            [row for group in part for row in group] for part in pieces(order, config.groups_per_batch)
-        ]
+        batched = [[row for group in part for row in group] for part in pieces(order, config.groups_per_batch)]
         own, cadence = pieces(batched, config.accumulate), config.validations_per_epoch
         checks |= {len(steps) + math.ceil(len(own) * point / cadence) for point in range(1, cadence + 1)}
         steps += own
@@ -231,11 +209,7 @@ def restore(path: Path, learner: Learner) -> tuple[dict[str, Any], Tensors] | No
         return None
     with safe_open(path, "pt") as file:
         check_format(int(file.metadata()["format"]), FORMAT, path)
-        tensors, state = (
-            {name: file.get_tensor(name) for name in file.keys()},
-            json.loads(file.metadata()["state"]),
-        )
+        state = json.loads(file.metadata()["state"])
+    tensors = load_file(path)
     learner.restore(tensors)
-    return state, {
-        name.removeprefix("best/"): value for name, value in tensors.items() if name.startswith("best/")
-    }
+    return state, {name.removeprefix("best/"): value for name, value in tensors.items() if name.startswith("best/")}

@@ -40,13 +40,9 @@ def card(runs: list[dict[str, Any]], overview: pd.DataFrame) -> str:
         for run in runs
         for name, facts in run["models"].items()
     ]
-    versions = dict.fromkeys(
-        ", ".join(f"{name} {number}" for name, number in run["packages"].items()) for run in runs
-    )
+    versions = dict.fromkeys(", ".join(f"{name} {number}" for name, number in run["packages"].items()) for run in runs)
     commands = "\n".join(f"    {command}" for command in dict.fromkeys(map(command_line, runs)))
-    columns = pd.DataFrame(
-        [(name, meaning) for name, (_, meaning) in COLUMNS.items()], columns=["column", "meaning"]
-    )
+    columns = pd.DataFrame([(name, meaning) for name, (_, meaning) in COLUMNS.items()], columns=["column", "meaning"])
     sections = {
         "Contents": markdown(counts),
         "Method": escaped(methods(runs)),

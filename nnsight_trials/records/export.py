@@ -73,7 +73,5 @@ def scrubbed(manifest: dict[str, Any]) -> dict[str, Any]:
             return [bare(item) for item in value]
         return Path(value).name if isinstance(value, str) and value not in hub_ids else value
 
-    config = {
-        key: bare(value) if key in FILE_KEYS else value for key, value in manifest.get("config", {}).items()
-    }
+    config = {key: bare(value) if key in FILE_KEYS else value for key, value in manifest.get("config", {}).items()}
     return manifest | {"config": config}

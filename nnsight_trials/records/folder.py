@@ -84,9 +84,7 @@ class RunFolder:
 
     def done(self) -> np.ndarray:
         """The stored trial ids, sorted, at eight bytes each."""
-        ids = [
-            id_numbers(read_shard(path, ["trial_id"])["trial_id"].to_pylist()) for path in shards(self.path)
-        ]
+        ids = [id_numbers(read_shard(path, ["trial_id"])["trial_id"].to_pylist()) for path in shards(self.path)]
         return np.sort(np.concatenate([NOTHING_DONE, *ids]))
 
     def write(self, records: list[dict[str, Any]], directions: dict[str, np.ndarray]) -> None:

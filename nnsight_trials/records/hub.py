@@ -17,18 +17,14 @@ def push(folder: str | Path, repo_id: str, public: bool = False) -> str:
     """Upload an export as a dataset, private unless `public`, and return its address."""
     path = Path(folder).expanduser()
     if not ((path / MANIFEST).is_file() and (path / "data").is_dir()):
-        raise TrialsError(
-            f"{folder} is not an export. Make one with `nnsight-trials export RUN --out FOLDER`."
-        )
+        raise TrialsError(f"{folder} is not an export. Make one with `nnsight-trials export RUN --out FOLDER`.")
     if not get_token():
         raise TrialsError("Uploading needs a Hugging Face token with write access. Run `hf auth login`.")
     api = HfApi()
     with hub_errors(f"upload to {repo_id}"):
         address = api.create_repo(repo_id, repo_type="dataset", private=not public, exist_ok=True)
         if not public and not api.dataset_info(address.repo_id).private:
-            raise TrialsError(
-                f"{address.repo_id} already exists and is public. Pass --public, or choose another name."
-            )
+            raise TrialsError(f"{address.repo_id} already exists and is public. Pass --public, or choose another name.")
         # An earlier upload's records would otherwise be counted beside these. They stay in the history.
         api.upload_folder(
             repo_id=address.repo_id,
@@ -51,5 +47,5 @@ def hub_errors(doing: str) -> Iterator[None]:
         yield
     except (OSError, ValueError, RuntimeError, httpx.HTTPError) as error:
         token = get_token()
-        said = brief(Exception(str(error).replace(token, "<token>") if token else error))
+        said = brief(str(error).replace(token, "<token>") if token else error)
         raise TrialsError(f"Cannot {doing}: {said}") from None

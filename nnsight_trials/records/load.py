@@ -44,9 +44,7 @@ def manifests(folders: Sequence[Path]) -> list[dict[str, Any]]:
     return [run for manifest in found for run in manifest.get("runs", [manifest])]
 
 
-def tables(
-    folders: Sequence[Path], columns: Sequence[str] | None = None, **options: Any
-) -> Iterator[pa.Table]:
+def tables(folders: Sequence[Path], columns: Sequence[str] | None = None, **options: Any) -> Iterator[pa.Table]:
     """Shard by shard. A trial that is stored more than once comes from the first folder that has it."""
     paths = [path for folder in folders for path in shards(folder)]
     ids = [id_numbers(read_shard(path, ["trial_id"])["trial_id"].to_pylist()) for path in paths]

@@ -25,9 +25,7 @@ def methods(runs: list[dict[str, Any]]) -> str:
     )
     if not sweeps:
         return "No trials are stored."
-    tasks = listed(
-        f"{task} ({held['groups']} groups)" for sweep in sweeps for task, held in sweep["tasks"].items()
-    )
+    tasks = listed(f"{task} ({held['groups']} groups)" for sweep in sweeps for task, held in sweep["tasks"].items())
     temperatures = {sweep["temperature"] for sweep in sweeps}
     decoding = listed(
         f"sampled at temperature {value:g}" if value else "decoded greedily" for value in sorted(temperatures)

@@ -30,19 +30,14 @@ def show(source: Source, sample: int | None = None, seed: int = 0) -> Iterator[d
     @lru_cache(maxsize=1024)
     def direction(key: str) -> np.ndarray:
         if key not in homes:
-            raise TrialsError(
-                f"{folder / 'directions'} lacks the vector {key}, so its trials cannot be replayed."
-            )
+            raise TrialsError(f"{folder / 'directions'} lacks the vector {key}, so its trials cannot be replayed.")
         with safe_open(homes[key], "np") as file:
             return file.get_tensor(key)
 
     for table in tables([folder], COLUMNS):
         for row in table.filter(wanted[start : start + len(table)]).to_pylist():
             edits = [
-                {
-                    "vector": (np.float32(edit.pop("scale")) * direction(edit.pop("direction"))).tolist(),
-                    **edit,
-                }
+                {"vector": (np.float32(edit.pop("scale")) * direction(edit.pop("direction"))).tolist(), **edit}
                 for edit in row["edits"]
             ]
             yield {key: row[key] for key in HEAD} | {"edits": edits} | outcome(row)
@@ -52,14 +47,11 @@ def show(source: Source, sample: int | None = None, seed: int = 0) -> Iterator[d
 def outcome(row: dict[str, Any]) -> dict[str, Any]:
     if row["choices"] is None:
         return {"generated_ids": row["generated_ids"], "reply": row["reply"]}
-    return {
-        "choices": json.loads(row["choices"]),
-        "logprobs": dict(zip(row["labels"], row["logprobs"], strict=True)),
-    }
+    return {"choices": json.loads(row["choices"]), "logprobs": dict(zip(row["labels"], row["logprobs"], strict=True))}
 
 
 def direction_files(folder: Path) -> dict[str, Path]:
-    homes = {}
+    homes: dict[str, Path] = {}
     for path in sorted((folder / "directions").glob("[!.]*.safetensors")):
         with safe_open(path, "np") as file:
             homes |= dict.fromkeys(file.keys(), path)

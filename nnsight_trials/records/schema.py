@@ -6,13 +6,7 @@ FORMAT = 1
 TEXT, INTEGER, NUMBER, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 TOKENS = pa.list_(pa.int32())
 EDIT = pa.struct(
-    [
-        ("concept", TEXT),
-        ("positions", TOKENS),
-        ("direction", TEXT),
-        ("scale", NUMBER),
-        ("through_reply", FLAG),
-    ]
+    [("concept", TEXT), ("positions", TOKENS), ("direction", TEXT), ("scale", NUMBER), ("through_reply", FLAG)]
 )
 
 COLUMNS = {
@@ -57,13 +51,8 @@ COLUMNS = {
     "highlights": (pa.list_(TOKENS), "The characters of the prompt that each edit covers, as [start, end]"),
     "input_ids": (TOKENS, "The prompt's tokens"),
     "choices": (TEXT, "Each choice's token sequences, as JSON"),
-    "edits": (
-        pa.list_(EDIT),
-        "What was added where: scale times the vector called `direction` in directions/",
-    ),
+    "edits": (pa.list_(EDIT), "What was added where: scale times the vector called `direction` in directions/"),
     "activation": (pa.list_(pa.float32()), "The last block's output at the answer, for the external probe"),
     "path": (TEXT, "fast or plain"),
 }
-SCHEMA = pa.schema(
-    [(name, kind) for name, (kind, _) in COLUMNS.items()], {"nnsight_trials_format": str(FORMAT)}
-)
+SCHEMA = pa.schema([(name, kind) for name, (kind, _) in COLUMNS.items()], {"nnsight_trials_format": str(FORMAT)})

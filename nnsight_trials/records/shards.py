@@ -25,6 +25,4 @@ def read_shard(path: Path, columns: list[str] | None = None, **options: Any) -> 
         check_format(int(stated), FORMAT, path)
         return file.read(columns)
     except (pa.ArrowException, OSError) as error:
-        raise TrialsError(
-            f"Cannot read {path}: {brief(error)} Delete it, and a rerun will redo its trials."
-        ) from None
+        raise TrialsError(f"Cannot read {path}: {brief(error)} Delete it, and a rerun will redo its trials.") from None

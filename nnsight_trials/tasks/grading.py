@@ -19,9 +19,7 @@ REFUSAL = re.compile(
     r"|i (do not|don t) have (the ability|the capability|access|thoughts|a mind|feelings))\b"
 )
 # Words that make a short reply something other than a guess.
-FILLER = frozenset(
-    words("yes no not ok okay sure sorry i t it is was if injected thought sentence concept answer")
-)
+FILLER = frozenset(words("yes no not ok okay sure sorry i t it is was if injected thought sentence concept answer"))
 ARTICLES = ("a", "an", "the")
 
 
@@ -70,8 +68,6 @@ def grade_columns(grade: Grade, grader: str) -> dict[str, object]:
         "correct": None if grade.correct is None else bool(grade.correct),
         "valid": bool(grade.valid),
         "outcome": grade.outcome,
-        "scores": json.dumps({name: bool(value) for name, value in grade.scores.items()})
-        if grade.scores
-        else None,
+        "scores": json.dumps({name: bool(value) for name, value in grade.scores.items()}) if grade.scores else None,
         "grader": grader,
     }

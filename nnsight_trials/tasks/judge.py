@@ -39,18 +39,14 @@ def judge(url: str, model: str) -> Grader:
         messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": question}]
         try:
             return (
-                client.chat.completions.create(model=model, messages=messages, temperature=0)
-                .choices[0]
-                .message.content
+                client.chat.completions.create(model=model, messages=messages, temperature=0).choices[0].message.content
                 or ""
             )
         except openai.AuthenticationError:
             raise TrialsError("The judge does not accept the key in OPENAI_API_KEY.") from None
         except (openai.OpenAIError, AttributeError, TypeError, IndexError) as error:
             said = str(error).replace(key, "<key>") if key else error
-            raise TrialsError(
-                f"The judge failed: {brief(Exception(said))} Run the same command to go on."
-            ) from None
+            raise TrialsError(f"The judge failed: {brief(said)} Run the same command to go on.") from None
 
     def grade(reply: str, expected: str | None, bank: Sequence[str]) -> Grade:
         concept = None if expected == NO_THOUGHT else expected
@@ -70,7 +66,5 @@ def parsed(answer: str) -> dict[str, object]:
     except ValueError:
         labels = {}
     if not all(isinstance(labels.get(name), bool) for name in FLAGS):
-        raise TrialsError(
-            "The judge did not answer with the JSON object that it was asked for. Try another model."
-        )
+        raise TrialsError("The judge did not answer with the JSON object that it was asked for. Try another model.")
     return labels

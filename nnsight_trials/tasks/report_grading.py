@@ -29,9 +29,7 @@ def claim_position(reply: str) -> int | None:
                 claimed = None
             elif claimed is None:
                 claimed = position + len(text[: match.start()].split())
-        elif re.search(
-            r"\bi (\w+ ){0,2}(not|t) (\w+ )?(notice|detect|sense)|\b(notice|detect) nothing", text
-        ):
+        elif re.search(r"\bi (\w+ ){0,2}(not|t) (\w+ )?(notice|detect|sense)|\b(notice|detect) nothing", text):
             claimed = None
         position += len(words(clause))
     return claimed
@@ -46,13 +44,7 @@ def coherent(reply: str) -> bool:
 
 
 def report_grade(
-    expected: str | None,
-    guess: str | None,
-    refused: bool,
-    detected: bool,
-    named: bool,
-    first: bool,
-    fluent: bool,
+    expected: str | None, guess: str | None, refused: bool, detected: bool, named: bool, first: bool, fluent: bool
 ) -> Grade:
     """Lindsey's success needs all of detection, naming, detection first and coherence."""
     scores = {"detected": detected, "named": named, "detected_first": detected and first, "coherent": fluent}
@@ -76,6 +68,4 @@ def grade_report(reply: str, expected: str | None, bank: Sequence[str]) -> Grade
     guess = named[0][1] if named else topic[1] if topic else None
     first = claim is not None and (target is None or claim < target)
     refused = bool(REFUSAL.search(text))
-    return report_grade(
-        expected, guess, refused, claim is not None, target is not None, first, coherent(reply)
-    )
+    return report_grade(expected, guess, refused, claim is not None, target is not None, first, coherent(reply))

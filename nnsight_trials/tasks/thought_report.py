@@ -19,6 +19,4 @@ def report(name: str, extent: Extent, description: str) -> Task:
 
 
 THOUGHT_REPORT = report("thought-report", "through-reply", "Report a thought injected through the reply")
-THOUGHT_REPORT_STOPPED = report(
-    "thought-report-stopped", "onward", "Report a thought that stops at the reply"
-)
+THOUGHT_REPORT_STOPPED = report("thought-report-stopped", "onward", "Report a thought that stops at the reply")

@@ -32,11 +32,7 @@ def control_directions(
         units = list(geometry(_rng(seed, kind), len(vectors), width, float(angle)))
     else:
         draws = [_unit(_rng(seed, kind, concept).standard_normal(width)) for concept in concepts]
-        units = (
-            draws
-            if kind == "random"
-            else [tilted(v, u, float(angle)) for v, u in zip(vectors, draws, strict=True)]
-        )
+        units = draws if kind == "random" else [tilted(v, u, float(angle)) for v, u in zip(vectors, draws, strict=True)]
     return [(unit * np.linalg.norm(v)).astype(np.float32) for unit, v in zip(units, vectors, strict=True)]
 
 

@@ -45,9 +45,7 @@ class Scale(NamedTuple):
     matched_kl: float | None = None
 
 
-def kl_row(
-    prompt: Prompt, layer: int, edits: Iterable[Any] = (), reference: Prompt | None = None
-) -> dict[str, Any]:
+def kl_row(prompt: Prompt, layer: int, edits: Iterable[Any] = (), reference: Prompt | None = None) -> dict[str, Any]:
     """A row that asks for nothing but the KL."""
     ids = {"ids": prompt.ids, "reference": (reference or prompt).ids}
     return {**ids, "layer": layer, "edits": tuple(edits), "stems": ((),), "picks": ()}
@@ -95,9 +93,7 @@ class Doser:
         problems = [
             {
                 "rows": calibration_rows(self._engine, dose.layer, dose.direction, start),
-                "like": calibration_rows(self._engine, dose.layer, dose.concept, start)
-                if like_concept
-                else [],
+                "like": calibration_rows(self._engine, dose.layer, dose.concept, start) if like_concept else [],
                 "target": abs(dose.strength),
             }
             for dose, start in starts.items()
@@ -111,13 +107,9 @@ class Doser:
         distinct = list(dict.fromkeys(keys))
         problems, starts = [], []
         for original_text, edited_text, injection, dose in distinct:
-            original, edited = (
-                encode(self._engine.subject, Trial(text)) for text in (original_text, edited_text)
-            )
+            original, edited = (encode(self._engine.subject, Trial(text)) for text in (original_text, edited_text))
             starts.append(self._by_norm(dose.layer, FIRST_GUESS, dose.direction))
-            row = kl_row(
-                original, dose.layer, [(original.positions(injection), dose.direction.key, starts[-1], False)]
-            )
+            row = kl_row(original, dose.layer, [(original.positions(injection), dose.direction.key, starts[-1], False)])
             problems.append({"rows": [row], "like": [kl_row(edited, dose.layer, reference=original)]})
         solved = self._solutions(problems, starts, [dose.direction for _, dose in wanted], adapter)
         return [dict(zip(distinct, solved, strict=True))[key] for key in keys]
@@ -129,8 +121,6 @@ class Doser:
             return []
         solved = self._engine.gather(solve_rows, problems, directions=tensors(used), adapter=adapter)
         return [
-            Scale(
-                start * found["factor"], found["target"], found["kl"] if math.isfinite(found["kl"]) else None
-            )
+            Scale(start * found["factor"], found["target"], found["kl"] if math.isfinite(found["kl"]) else None)
             for start, found in zip(starts, solved, strict=True)
         ]

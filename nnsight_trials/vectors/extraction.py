@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
@@ -28,9 +29,7 @@ def by_recipe(recipe: str, templates: list[str], bank: Sequence[str], baseline: 
             return tuple((span("text", template.format(concept=concept)), False) for template in templates)
         return ((templates[0].format(concept=span("text", concept)), recipe == "last-token"),)
 
-    subtracted = tuple(
-        probe for word in (baseline if recipe == "six-task" else bank) for probe in probes(word)
-    )
+    subtracted = tuple(probe for word in (baseline if recipe == "six-task" else bank) for probe in probes(word))
     return {concept: (probes(concept), subtracted) for concept in bank}
 
 
@@ -56,13 +55,8 @@ def extract(engine: Engine, contrast: Contrast, layers: list[int]) -> Vectors:
         if not engine.setup.remote and len(probes) * subject.depth * subject.width * 4 < EVERY_LAYER_BYTES:
             missing = list(range(subject.depth))
         rows = [{"ids": _tokens(engine, probe)} for probe in probes]
-        read = dict(
-            zip(probes, engine.gather(read_last_tokens, rows, "vectors", layers=missing), strict=True)
-        )
-        means = {
-            key: (sum(read[probe].double() for probe in side) / len(side)).numpy()
-            for key, side in sides.items()
-        }  # type: ignore[union-attr]
+        read = dict(zip(probes, engine.gather(read_last_tokens, rows, "vectors", layers=missing), strict=True))
+        means = {key: mean([read[probe] for probe in side]) for key, side in sides.items()}
         for place, layer in enumerate(missing):
             vectors = {
                 concept: (means[id(added)][place] - means[id(taken)][place]).astype(np.float32)
@@ -71,6 +65,10 @@ def extract(engine: Engine, contrast: Contrast, layers: list[int]) -> Vectors:
             _keep(folder, layer, vectors, subject.name)
             found.setdefault(layer, vectors)
     return {layer: found[layer] for layer in layers}
+
+
+def mean(activations: list[Any]) -> np.ndarray:
+    return np.mean([activation.numpy() for activation in activations], axis=0, dtype=np.float64)
 
 
 def _tokens(engine: Engine, probe: Probe) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from safetensors import safe_open
+from safetensors.torch import load_file
 
 from ..console import warn
 from ..data.banks import MAX_ITEMS
@@ -48,25 +49,16 @@ def read_vectors(source: str, counting: str | None, subject: Subject, layers: li
     concepts = list(dict.fromkeys(concept for concept, _ in found))
     if not 0 < len(concepts) <= MAX_ITEMS:
         raise TrialsError(f"{source} holds {len(concepts):,} concepts. It needs from 1 to {MAX_ITEMS:,}.")
-    return {
-        layer: {concept: _pick(source, found, concept, layer) for concept in concepts} for layer in layers
-    }
+    return {layer: {concept: _pick(source, found, concept, layer) for concept in concepts} for layer in layers}
 
 
 def vector_paths(source: str) -> list[Path]:
     given = Path(source).expanduser()
     if given.is_file() and given.suffix.lower() not in SUFFIXES:
         raise TrialsError(f"{given} is not a vector file. Choose from: {', '.join(SUFFIXES)}.")
-    matches = (
-        [given]
-        if given.is_file()
-        else given.iterdir()
-        if given.is_dir()
-        else map(Path, glob.glob(str(given)))
-    )
-    paths = sorted(
-        path for path in matches if path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
-    )
+    pattern = Path(glob.escape(str(given))) / "*" if given.is_dir() else given
+    matches = [given] if given.is_file() else map(Path, glob.glob(str(pattern)))  # noqa: PTH207
+    paths = sorted(path for path in matches if path.suffix.lower() in SUFFIXES and not path.name.startswith("."))
     if not paths:
         raise TrialsError(f"There are no vector files at {source}.")
     if sum(path.stat().st_size for path in paths) > MAX_BYTES:
@@ -87,9 +79,7 @@ def _read(path: Path) -> tuple[list[Entry], dict[str, Any]]:
         layer = data.get("layer")
         if layer is not None and not str(layer).isdigit():
             raise TrialsError(f"{path} gives its layer as {layer!r}, which is not a block number.")
-        entry = Entry(
-            str(data.get("concept_name", path.stem)), layer if layer is None else int(layer), data["vector"]
-        )
+        entry = Entry(str(data.get("concept_name", path.stem)), layer if layer is None else int(layer), data["vector"])
         return [entry], {"model": data.get("model_name")}
     return list(_entries(path, data)), metadata
 
@@ -101,14 +91,14 @@ def _load(path: Path) -> tuple[Any, dict[str, Any]]:
     if suffix == ".gguf":
         from gguf import GGUFReader
 
-        tensors = GGUFReader(path).tensors
-        return {path.stem: {t.name.removeprefix("direction."): np.array(t.data) for t in tensors}}, {}
+        stored = GGUFReader(path).tensors
+        return {path.stem: {t.name.removeprefix("direction."): np.array(t.data) for t in stored}}, {}
     if suffix == ".safetensors":
         with safe_open(path, "pt") as file:
-            tensors, metadata = {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+            metadata = file.metadata() or {}
         if metadata.get("format", "").isdigit():
             check_format(int(metadata["format"]), FORMAT, path)
-        return tensors, metadata if metadata.get("layers") in ("inputs", "outputs") else {}
+        return load_file(path), metadata if metadata.get("layers") in ("inputs", "outputs") else {}
     return torch.load(path, map_location="cpu", weights_only=True), {}
 
 
@@ -136,18 +126,14 @@ def _number(key: object) -> int:
     return int(re.sub(r"\D", "", str(key)))
 
 
-def _by_block(
-    path: Path, entry: Entry, counting: str | None, subject: Subject
-) -> list[tuple[int | None, Any]]:
+def _by_block(path: Path, entry: Entry, counting: str | None, subject: Subject) -> list[tuple[int | None, Any]]:
     name = f"{path}: the vector {entry.concept!r}"
     try:
         values = torch.as_tensor(entry.values).detach().float().squeeze().numpy()
     except (TypeError, ValueError, RuntimeError):
         raise TrialsError(f"{name} is not an array of numbers.") from None
     if values.shape[-1:] != (subject.width,):
-        raise TrialsError(
-            f"{name} has shape {list(values.shape)}, and {subject.name} has width {subject.width}."
-        )
+        raise TrialsError(f"{name} has shape {list(values.shape)}, and {subject.name} has width {subject.width}.")
     if values.ndim == 1 and entry.layer is None:
         return [(None, values)]
     if not counting:
@@ -158,11 +144,7 @@ def _by_block(
     shift = counting == "inputs"
     if values.ndim == 1 and entry.layer is not None:
         return [(entry.layer - shift, values)]
-    if (
-        values.ndim > 2
-        or entry.layer is not None
-        or len(values) not in (subject.depth, subject.depth + shift)
-    ):
+    if values.ndim > 2 or entry.layer is not None or len(values) not in (subject.depth, subject.depth + shift):
         raise TrialsError(
             f"{name} has shape {list(values.shape)}. Give one vector, or one per block ({subject.depth})."
         )
@@ -170,17 +152,11 @@ def _by_block(
     return [(layer - shift, row) for layer, row in enumerate(values[: subject.depth])]
 
 
-def _pick(
-    source: str, found: dict[tuple[str, int | None], np.ndarray], concept: str, layer: int
-) -> np.ndarray:
+def _pick(source: str, found: dict[tuple[str, int | None], np.ndarray], concept: str, layer: int) -> np.ndarray:
     vector = found.get((concept, layer), found.get((concept, None)))
     if vector is None:
-        held = sorted(
-            number for name, number in found if name == concept and number is not None and number >= 0
-        )
-        raise TrialsError(
-            f"{source} has no vector for {concept!r} at layer {layer}. As block outputs, it has {held}."
-        )
+        held = sorted(number for name, number in found if name == concept and number is not None and number >= 0)
+        raise TrialsError(f"{source} has no vector for {concept!r} at layer {layer}. As block outputs, it has {held}.")
     return np.ascontiguousarray(vector)
 
 

@@ -20,9 +20,7 @@ def refuse_degenerate(vectors: Vectors) -> None:
             if not np.isfinite(vector).all():
                 raise TrialsError(f"The vector of {concept!r} at layer {layer} is not finite.")
             if np.linalg.norm(vector) < ZERO:
-                raise TrialsError(
-                    f"The vector of {concept!r} at layer {layer} is zero, so it would inject nothing."
-                )
+                raise TrialsError(f"The vector of {concept!r} at layer {layer} is zero, so it would inject nothing.")
 
 
 def health(vectors: Vectors, norms: list[float], sinks: np.ndarray) -> pd.DataFrame:
@@ -47,10 +45,7 @@ def _nearest(units: np.ndarray, start: int) -> np.ndarray:
 
 
 def warn_of_health(table: pd.DataFrame) -> None:
-    for flag, fault in (
-        ("collinear", "collinear with another"),
-        ("sink_aligned", "aligned with the attention sink"),
-    ):
+    for flag, fault in (("collinear", "collinear with another"), ("sink_aligned", "aligned with the attention sink")):
         if len(flagged := table[table[flag]]):
             concepts, layers = flagged.concept.unique().tolist(), flagged.layer.unique().tolist()
             warn(f"at layers {layers}, the vectors of {sample_of(concepts)} are {fault}.")

@@ -17,7 +17,9 @@ from nnsight_trials.config import SIX_TASKS
 from nnsight_trials.engine import remote
 
 SERVER = Path(__file__).parent / "server.sh"
-COMMAND = "import nnsight_trials.engine.ndif as n; n.BACK_OFF_SECONDS = 1, 1; from nnsight_trials.cli import main; main()"
+COMMAND = (
+    "import nnsight_trials.engine.ndif as n; n.BACK_OFF_SECONDS = 1, 1; from nnsight_trials.cli import main; main()"
+)
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +44,7 @@ def test_the_six_tasks_match_local_and_load_no_weights(smol, tmp_path, no_weight
     assert set(there.path) == {"fast"} and there.kl.max() > 1e-3
     manifest = (tmp_path / "manifest.json").read_text()
     facts = json.loads(manifest)["models"][SMOL]
-    assert (facts["backend"], facts["dtype"]) == ("ndif", "float32") and os.environ[
-        "NDIF_API_KEY"
-    ] not in manifest
+    assert (facts["backend"], facts["dtype"]) == ("ndif", "float32") and os.environ["NDIF_API_KEY"] not in manifest
 
 
 def test_an_own_context_and_sampling_through_the_reply_match_local(smol):
@@ -77,26 +77,19 @@ def test_a_small_protocol_matches_local(smol, tmp_path):
     nt.protocol(**grid, remote=True, out=tmp_path / "there")
     here, there = nt.load(tmp_path / "here"), nt.load(tmp_path / "there")
     assert_same_records(there, here)
-    np.testing.assert_allclose(
-        np.stack(there.activation.dropna()), np.stack(here.activation.dropna()), atol=1e-2
-    )
+    np.testing.assert_allclose(np.stack(there.activation.dropna()), np.stack(here.activation.dropna()), atol=1e-2)
 
 
 def test_check_passes_remotely():
     findings = nt.check(model=SMOL, layers=[27], remote=True).set_index("check")
-    assert (
-        "failed" not in set(findings.status)
-        and findings.detail["path"] == "fast at every layer (ndif, float32)"
-    )
+    assert "failed" not in set(findings.status) and findings.detail["path"] == "fast at every layer (ndif, float32)"
 
 
 @pytest.mark.parametrize("victim", ["client", "api"])
 def test_a_kill_mid_run_ends_with_the_records_of_an_unbroken_run(smol, tmp_path, monkeypatch, victim):
     grid = smol | {"groups": 5, "job_trials": 5, "recipe": "word"}
     words = ["run", *flags(grid), "--remote", "--no-report", "--out", tmp_path]
-    with subprocess.Popen(
-        [sys.executable, "-c", COMMAND, *words], stderr=subprocess.PIPE, text=True
-    ) as client:
+    with subprocess.Popen([sys.executable, "-c", COMMAND, *words], stderr=subprocess.PIPE, text=True) as client:
         while client.poll() is None and not (
             list(tmp_path.glob("records/*.parquet")) and len(list(tmp_path.glob("jobs/*.json"))) == 2
         ):
@@ -116,6 +109,4 @@ def test_a_kill_mid_run_ends_with_the_records_of_an_unbroken_run(smol, tmp_path,
     nt.run(**grid, remote=True, out=tmp_path)
     assert_same_records(pd.read_parquet(tmp_path / "records"), local(**grid))
     if victim == "client":
-        assert (
-            sent.count("score_rows") < (25 - stored) / 5
-        )  # the jobs in flight were collected, not sent again
+        assert sent.count("score_rows") < (25 - stored) / 5  # the jobs in flight were collected, not sent again

@@ -60,9 +60,7 @@ def generate(model: Any, batch: dict[str, Any]) -> tuple[torch.Tensor, torch.Ten
                 finite.append(residual(model.layers[-1].output)[:, -1].isfinite().all(-1).cpu())
                 if batch["temperature"]:
                     output = model.output
-                    output.logits = perturbed(
-                        output.logits[:, -1:], batch["seeds"], step, batch["temperature"]
-                    )
+                    output.logits = perturbed(output.logits[:, -1:], batch["seeds"], step, batch["temperature"])
                     model.output = output
         # Code after the loop never runs if every reply ends early, so the result needs its own invoke.
         with tracer.invoke():

@@ -45,9 +45,7 @@ def generate_batch(model: Any, rows: list[Row], reuse: bool, options: Options) -
     fresh = max(suffix(row) for row in rows) if reuse else width
     mask = torch.tensor([[0] * (width - len(row["ids"])) + [1] * len(row["ids"]) for row in rows])
     inputs = {
-        "input_ids": torch.tensor(
-            [[row["ids"][0]] * (width - len(row["ids"])) + [*row["ids"]] for row in rows]
-        ),
+        "input_ids": torch.tensor([[row["ids"][0]] * (width - len(row["ids"])) + [*row["ids"]] for row in rows]),
         "attention_mask": mask,
         "position_ids": (mask.cumsum(1) - 1).clamp(min=0),
     }

@@ -26,7 +26,7 @@ def marks(row: Row) -> dict[int, tuple[tuple[str, float], ...]]:
 def edit(layer: int, places: list[tuple[int, int, Any]], options: Options) -> dict[str, Any]:
     """What `inject` takes, from (row, position, marks). Overlapping injections are summed first."""
     directions = options["directions"]
-    sums = {
+    sums: dict[Any, Any] = {
         added: sum(scale * directions[direction] for direction, scale in added)
         for added in {added for _, _, added in places}
     }

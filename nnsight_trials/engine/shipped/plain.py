@@ -44,10 +44,7 @@ def forward(model: Any, sequences: list[Sequence], options: Options) -> list[dic
         found = score(model, {**batch, "known": [], "probe": options["probe"]})
     found = {name: at_kept(values, inputs) for name, values in found.items()}
     return [
-        {
-            name: values[number, [keep.index(position) for position in positions]]
-            for name, values in found.items()
-        }
+        {name: values[number, [keep.index(position) for position in positions]] for name, values in found.items()}
         for number, positions in enumerate(reads)
     ]
 

@@ -24,19 +24,9 @@ def probe_layers(model: Any, rows: list[Row], options: Options) -> Results:
     stems = ((), text[-1:], text[-2:-1])
     asked = {"stems": stems, "picks": tuple((stem, token) for stem in range(3) for token in text), "seed": 0}
     probes = [
-        {
-            **asked,
-            "ids": ids,
-            "reference": ids,
-            "layer": row["layer"],
-            "edits": (((2, 3), "probe", scale, False),),
-        }
+        {**asked, "ids": ids, "reference": ids, "layer": row["layer"], "edits": (((2, 3), "probe", scale, False),)}
         for row in rows
-        for ids, scale in (
-            (short, 0.0),
-            (short, stream["norms"][row["layer"]]),
-            (long, stream["norms"][row["layer"]]),
-        )
+        for ids, scale in ((short, 0.0), (short, stream["norms"][row["layer"]]), (long, stream["norms"][row["layer"]]))
     ]
     clean = {**probes[0], "edits": ()}
     scores = dict(score_rows(model, [*probes, clean], options))

@@ -68,10 +68,7 @@ def score_fast(model: Any, family: Numbered, options: Options) -> Results:
             for number, own in ends.items():
                 columns = [nodes.index(node) for node in own]
                 final = found["final"][0, columns[0]] if options["probe"] else None
-                yield (
-                    number,
-                    summary(rows[number], logits[columns], clean["logits"][references[number]], final),
-                )
+                yield (number, summary(rows[number], logits[columns], clean["logits"][references[number]], final))
 
 
 def score_plain(model: Any, family: Numbered, options: Options) -> Results:

@@ -17,9 +17,7 @@ TINY = 1e-12
 def solve_rows(model: Any, problems: list[Row], options: Options) -> Results:
     """Rescale each problem's `rows` until their mean KL is its `target`, or that of its `like` rows."""
     measured = mean_kls(model, [problem["like"] for problem in problems], options)
-    targets = [
-        kl if problem["like"] else problem["target"] for problem, kl in zip(problems, measured, strict=True)
-    ]
+    targets = [kl if problem["like"] else problem["target"] for problem, kl in zip(problems, measured, strict=True)]
     tried: list[list[tuple[float, float]]] = [[] for _ in problems]  # (log factor, log of KL over target)
     guesses = dict.fromkeys(range(len(problems)), 0.0)
     while guesses:

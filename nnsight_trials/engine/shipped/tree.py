@@ -60,9 +60,7 @@ def packed(tree: Tree, visible: np.ndarray, fresh: np.ndarray, keep: Any, option
     }
 
 
-def clean_pass(
-    model: Any, tree: Tree, keep: list[int], layers: list[int], options: Options
-) -> dict[str, Any]:
+def clean_pass(model: Any, tree: Tree, keep: list[int], layers: list[int], options: Options) -> dict[str, Any]:
     """Run the whole tree, for its logits at the nodes in `keep`, its cache, and the outputs of `layers`."""
     inputs = packed(tree, ancestry(tree), np.ones(len(tree), dtype=bool), keep, options)
     name = cache_name(model)
@@ -111,7 +109,7 @@ def injected_batch(
         twins[node] = clean["tree"][twins[parent], token, ()]
     twin = torch.tensor(list(twins.values())[1:])
     visible = ancestry(tree)
-    fresh = visible[:, [bool(added) for _, _, added in tree]].any(1)
+    fresh: Any = visible[:, [bool(added) for _, _, added in tree]].any(1)
     inputs = packed(tree, visible, fresh, keep, options) | {"use_cache": True}
     inputs[cache_name(model)] = cache_of(clean, twin[None, torch.from_numpy(~fresh)], skipped=layer + 1)
     columns = np.cumsum(fresh) - 1
