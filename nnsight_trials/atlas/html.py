@@ -89,4 +89,5 @@ def explorer(cells: pd.DataFrame) -> dict[str, Any]:
 
 @cache
 def vega() -> str:
-    return vl_convert.javascript_bundle(None).replace("</script", r"<\/script")
+    bundle = vl_convert.javascript_bundle(None)  # type: ignore[arg-type]
+    return bundle.replace("</script", r"<\/script")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..errors import TrialsError, brief
 from .adapters import Adapter
 
 Finished = list[tuple[Any, Any]]  # (tag, result)
@@ -23,11 +24,11 @@ class Job:
         return replace(self, rows=[self.rows[n] for n in numbers], tags=[self.tags[n] for n in numbers])
 
 
-class JobError(Exception):
-    """The model, or a task's own context, raised. Callers know enough to say which trial and why."""
+class JobError(TrialsError):
+    """The model, or a task's own context, raised. A caller that knows the trial says more."""
 
     def __init__(self, job: Job, error: BaseException) -> None:
-        super().__init__(str(error))
+        super().__init__(f"The model failed: {brief(error)}")
         self.job, self.error = job, error
 
 

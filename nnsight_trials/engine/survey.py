@@ -46,7 +46,7 @@ def extend(survey: Survey, layers: list[int], probe: Probe, name: str, try_fast:
     try:
         plain = probe(layers, fast_layers=[], fast_replies=False, max_new_tokens=2)
     except JobError as error:
-        raise TrialsError(f"{name} fails a plain injected pass: {brief(error)}") from error
+        raise TrialsError(f"{name} fails a plain injected pass: {brief(error.error)}") from error
     survey.stream = plain[0]["stream"]
     if not all(found["picks"].isfinite().all() for found in plain):
         raise TrialsError(f"{name} gives non-finite scores in {survey.stream['dtype']}. Try another --dtype.")

@@ -39,13 +39,13 @@ def batches(
 
 def explained(plan: Plan, error: JobError) -> TrialsError:
     if not isinstance(error.job.tags[0], tuple):
-        return TrialsError(f"{plan.engine.subject.name} failed while solving for a KL: {brief(error)}")
+        return TrialsError(f"{plan.engine.subject.name} failed while solving for a KL: {brief(error.error)}")
     task, (request, *_) = error.job.tags[0]
     planned = request.planned
     where = f"group {planned.group}, trial {planned.rotation}, layer {planned.condition.layer}"
     if task.context:
         return failure(task, f"the batch from {where}", error.error)
-    return TrialsError(f"{plan.engine.subject.name} failed on {task.name}, from {where}: {brief(error)}")
+    return TrialsError(f"{plan.engine.subject.name} failed on {task.name}, from {where}: {brief(error.error)}")
 
 
 def execute(plans: list[Plan], folder: RunFolder) -> None:

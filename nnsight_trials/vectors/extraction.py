@@ -67,7 +67,7 @@ def extract(engine: Engine, contrast: Contrast, layers: list[int]) -> Vectors:
     return {layer: found[layer] for layer in layers}
 
 
-def mean(activations: list[Any]) -> np.ndarray:
+def mean(activations: list[Any]) -> Any:
     return np.mean([activation.numpy() for activation in activations], axis=0, dtype=np.float64)
 
 

@@ -55,7 +55,7 @@ def test_an_own_context_and_sampling_through_the_reply_match_local(smol):
 
 
 def test_a_local_adapter_matches_local(smol, tmp_path):
-    lesson = {"layer": 21, "epochs": 1, "examples": 6, "learning_rate": 2e-3, "selection_groups": 1}
+    lesson = {"layer": 21, "epochs": 1, "examples": 12, "learning_rate": 3e-4, "selection_groups": 1}
     nt.train(model=SMOL, baseline=smol["baseline"], recipe="word", task="detect", **lesson, out=tmp_path)
     grid = smol | {"task": ["detect", "open-set"], "max_new_tokens": 2}
     there = nt.run(**grid, adapter=tmp_path, remote=True)
