@@ -119,13 +119,13 @@ def test_the_summary_tells_an_effect_from_none_and_does_not_cry_wolf():
     from simulate import five_way, knows
 
     from nnsight_trials.analysis.frame import prepared
-    from nnsight_trials.atlas import summary, tables
+    from nnsight_trials.atlas import findings, tables, warnings
 
     rng = np.random.default_rng(0)
     able, lost = (
         five_way(knows(rng, lambda *_, p=p: p), 3, 2, task=task) for task, p in (("localise", 0.5), ("closed-set", 0))
     )
     found = tables.sweep_tables(prepared(pd.concat([able, lost, five_way(lambda *given: given[3], control="text")])))
-    effect, null, _ = summary.findings({"cells": found["cells"], "best_cells": found["best_cells"]})
+    effect, null, _ = findings.findings({"cells": found["cells"], "best_cells": found["best_cells"]})
     assert "beats the reference of 20% on localise" in effect and "no effect on closed-set" in null
-    assert summary.warnings(found, [], 0) == []
+    assert warnings.warnings(found, [], 0) == []

@@ -15,12 +15,12 @@ ACCURACY_MARGIN = 0.1
 CEILING = 0.95
 NAMES = {1: "yes-bias", 2: "category-blind", 3: "beyond leakage", 4: "localisation", 5: "source"}
 COLUMNS = ["check", "verdict", "estimate", "ci_low", "ci_high", "name", "margin", "groups",
-           "holds_across_wordings", "note", "subject"]  # fmt: skip
+           "holds_across_wordings", "false_positives", "random", "note", "subject"]  # fmt: skip
 # What each check supports if it passes, and what it leaves if it fails.
 CLAIMS = {
-    1: ("it detects an injection, when told to expect one, beyond a general lean to yes",
+    1: ("an injection moves it towards yes on the told question more than on factual ones",
         "when told to expect an injection, it says yes no more than it does to unrelated questions"),
-    2: ("it notices something unusual without being told what to look for",
+    2: ("an injection moves it towards yes on a question that names no intervention",
         "it does not notice an injection unprompted"),
     3: ("it names the concept more often than the concept leaks into any answer",
         "its naming is no better than leakage"),
@@ -71,6 +71,10 @@ def detection(rises: pd.DataFrame, question: str) -> dict[str, Any]:
     notes = [f"by wording {wordings}" if len(each) > 1 else "one wording only"] if each else []
     notes += [f"{control} {mean:+.2f}" for control, mean in others.groupby("control").corrected.mean().items()]
     pooled = rise(concept, "; ".join(notes))
+    pooled |= {
+        "false_positives": (concept.clean > 0).mean(),
+        "random": others[others.control == "random"].corrected.mean(),
+    }
     if len(each) < 2:
         return pooled
     holds = all(found["verdict"] == pooled["verdict"] for found in each)
@@ -106,6 +110,16 @@ def source(frame: pd.DataFrame) -> dict[str, Any]:
     return found
 
 
+def alarm_quality(passed: pd.DataFrame) -> str:
+    """A rise in log-odds can pass while the answer itself is useless as an alarm."""
+    if passed.empty:
+        return ""
+    text = f"The yes-or-no result is a rise of {passed.estimate.mean():+.2f} in log-odds"
+    text += f" ({passed.random.mean():+.2f} for random directions)" if passed.random.notna().any() else ""
+    text += f", and it says yes on {passed.false_positives.mean():.0%} of clean trials. "
+    return text + ("Only one wording was tested. " if passed.holds_across_wordings.isna().any() else "")
+
+
 def claim(table: pd.DataFrame) -> str:
     """The claim that survives, for one subject's rows of `verdicts`."""
     passed, failed, open_ = (
@@ -114,6 +128,7 @@ def claim(table: pd.DataFrame) -> str:
     text = f"{table.subject.iloc[0]} passes {len(passed)} of the 5 checks. "
     if passed:
         text += f"On these settings, {'; '.join(CLAIMS[check][0] for check in passed)}. "
+        text += alarm_quality(table[(table.check <= 2) & (table.verdict == "pass")])
     else:
         text += "No claim that it reports changes to its activations is supported. "
     if failed:

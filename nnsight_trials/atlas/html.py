@@ -33,6 +33,7 @@ SECTIONS = {
         ["wrong_guesses", "variants", "scores"],
     ),
 }
+LEADING = ("The protocol", "Transfer")  # these come before the heatmaps
 NOTES = {
     "best_cells": "accuracy is the best cell's, and is optimistic. cross_fitted selects on some groups and scores on "
     "the others. p_grid allows for the search. detectable is the smallest rise found with 80% power.",
@@ -49,6 +50,7 @@ def page(tables: Tables, specs: dict[str, Any], samples: dict[str, Any], **texts
     sections: list[dict[str, Any]] = [
         {
             "title": title,
+            "leads": title in LEADING,
             "charts": [name for name in charts if name in specs],
             "tables": [shown(name, tables[name]) for name in names if name in tables],
         }

@@ -9,12 +9,13 @@ from ..errors import TrialsError
 from ..records.load import Source, locate, manifests
 from ..records.methods import methods
 from ..storage import read_json, write_bytes, write_json
-from . import summary
 from .figures import all_figures
 from .files import write_chart, write_table
+from .findings import findings
 from .html import page
 from .samples import samples
 from .tables import all_tables, read_light
+from .warnings import warnings
 
 LISTING = ".written.json"
 
@@ -33,7 +34,7 @@ def report(*sources: Source, out: str | Path | None = None) -> Path:
     tables = all_tables(frame, folders, runs)
     specs = {name: chart.to_dict(validate=False) for name, chart in all_figures(tables).items()}
     drilled = samples(frame, tables["cells"], folders) if "cells" in tables else {}
-    findings, warnings = summary.findings(tables), summary.warnings(tables, runs, dropped)
+    found, cautions = findings(tables), warnings(tables, runs, dropped)
 
     target.mkdir(parents=True, exist_ok=True)
     with FileLock(target / ".lock"):  # shards can finish together
@@ -42,9 +43,9 @@ def report(*sources: Source, out: str | Path | None = None) -> Path:
             write_table(target / "tables", name, table)
         for name, spec in specs.items():
             write_chart(target / "charts", name, spec)
-        text = page(tables, specs, drilled, findings=findings, warnings=warnings, methods=methods(runs))
+        text = page(tables, specs, drilled, findings=found, warnings=cautions, methods=methods(runs))
         write_bytes(target / "index.html", text.encode())
-    for line in (*findings, *(f"Warning: {warning}" for warning in warnings)):
+    for line in (*found, *(f"Warning: {caution}" for caution in cautions)):
         notice(line)
     return target / "index.html"
 

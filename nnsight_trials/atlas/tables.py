@@ -1,5 +1,6 @@
 """Every table of a report."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,15 @@ from ..records.load import read_frame
 
 Tables = dict[str, pd.DataFrame]
 LIGHT = ["trial_id", *TEXTS, *NUMBERS]
+GRID_TABLES: list[Callable[[pd.DataFrame], pd.DataFrame]] = [
+    analysis.best_cells,
+    analysis.positions,
+    analysis.control_differences,
+    analysis.outcomes,
+    analysis.wrong_guesses,
+    analysis.scores,
+    analysis.transfer,
+]
 PROBED_TASKS = ["probe", "detect-token"]
 
 
@@ -36,11 +46,12 @@ def all_tables(frame: pd.DataFrame, folders: list[Path], runs: list[dict[str, An
 
 
 def sweep_tables(frame: pd.DataFrame) -> Tables:
-    cells, own = analysis.cells(frame), frame[~frame.family.isin([*measures.TASKS, "probe"])]
-    tables = {"cells": cells, "variants": analysis.variants(frame), "profile": analysis.profile(cells)}
-    for table in (analysis.best_cells, analysis.positions, analysis.control_differences, analysis.answer_distribution,
-                  analysis.outcomes, analysis.wrong_guesses, analysis.scores, analysis.transfer):  # fmt: skip
-        tables[table.__name__] = table(own) if len(own) else pd.DataFrame()
+    cells = analysis.cells(frame)
+    tables = {"cells": cells, "profile": analysis.profile(cells)}
+    tables |= {table.__name__: table(frame) for table in (analysis.variants, analysis.answer_distribution)}
+    # The protocol's tasks are judged by its own checks.
+    if len(own := frame[~frame.family.isin([*measures.TASKS, "probe"])]):
+        tables |= {table.__name__: table(own) for table in GRID_TABLES}
     return tables
 
 
