@@ -1,5 +1,6 @@
 """The subcommands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import io
 import json
 import os
 import sys
@@ -177,6 +178,8 @@ def tasks() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not know a model's characters
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
     except (KeyboardInterrupt, typer.Abort):
