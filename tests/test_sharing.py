@@ -25,7 +25,7 @@ TOKEN, COMMIT = "hf_secrettoken", "a" * 40
 def run(small, tmp_path_factory):
     """Two shards: in one every reply is null, and in the other every log-probability."""
     out = tmp_path_factory.mktemp("run")
-    for tasks in (["localise"], ["localise", "thought-report"]):
+    for tasks in ("localise", "thought-report"):
         nt.run(**small | {"task": tasks, "layers": [0, 2]}, controls=["concept", "random"], max_new_tokens=4, out=out)
     return out
 
@@ -60,8 +60,8 @@ def test_the_card_has_no_local_path_and_its_command_reproduces_the_run(
     for key in ("concepts", "baseline"):
         shutil.copy(small[key], tmp_path)
     monkeypatch.chdir(tmp_path)
-    [command] = [line for line in card.splitlines() if line.startswith("    nnsight-trials")]
-    assert cli(*shlex.split(command)[1:], "--no-report")[0] == 0
+    for command in (line for line in card.splitlines() if line.startswith("    nnsight-trials")):
+        assert cli(*shlex.split(command)[1:], "--no-report")[0] == 0
     assert_same_records(nt.load("rerun"), nt.load(run))
 
 

@@ -192,3 +192,10 @@ def test_the_detector_is_tested_on_unseen_kinds_of_direction(lesson, small, tmp_
     table = nt.detector(**lesson | {"strength": 1, "epochs": 1}, concepts=small["concepts"], groups=8, out=tmp_path)
     assert set(table.direction) == {"concept", "random", "contrast-pair"} and len(table) == 2 * 3 * 2
     assert {len(edit["positions"]) for trial in nt.show(tmp_path) for edit in trial["edits"]} == {1}
+
+
+def test_training_works_in_bfloat16(lesson, tmp_path):
+    nt.train(**lesson, task="localise", dtype="bfloat16", out=tmp_path)
+    losses = json.loads((tmp_path / "adapter" / "provenance.json").read_text())["losses"]
+    assert sum(losses[-4:]) < 0.7 * sum(losses[:4])
+    assert {value.dtype for value in weights(tmp_path).values()} == {torch.float32}

@@ -167,3 +167,14 @@ def test_calibration_matches_hooks_and_suggests_a_range(small, hooks, tmp_path, 
         hooks.logprobs(ids, 1, edits, forms) for edits in ([], [(range(spans["t"][0], len(ids)), push.astype("f"))])
     )
     assert pd.read_csv(tables / "vector_health.csv").own_word_rise[0] == pytest.approx(pushed - clean, abs=1e-3)
+
+
+@pytest.mark.parametrize("dose", ["raw", "norm", "kl"])
+def test_a_negative_weight_subtracts_under_every_dose(small, tmp_path, dose):
+    def signed(group):
+        [concept] = group.concepts(1)
+        for weight in (1, -1):
+            yield nt.Trial(nt.span("s", "Hello"), [nt.Injection(concept, "s", weight=weight)], choices=["a", "b"])
+
+    nt.run(**small | {"task": nt.Task("signed", signed), "groups": 1, "strengths": [0.1]}, dose=dose, out=tmp_path)
+    assert cosine(*(edit["vector"] for edit in added(tmp_path))) == pytest.approx(-1)

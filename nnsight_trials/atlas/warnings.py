@@ -20,10 +20,8 @@ FAULTS = {
 
 def warnings(tables: Tables, runs: list[dict[str, Any]], dropped: int) -> list[str]:
     found = []
-    if names := unfinished(runs):
-        found.append(
-            f"This run is unfinished ({listed(names)}). Run the same command again, on every shard, to finish it."
-        )
+    if unfinished(runs):
+        found.append("This run is unfinished. Run the same command again, on every shard, to finish it.")
     if dropped:
         found.append(f"{dropped:,} trials are left out, because their groups are incomplete or defined in two ways.")
     if "training" in tables:

@@ -19,6 +19,7 @@ from .flags import with_settings
 
 app = typer.Typer(help=library.__doc__, add_completion=False, pretty_exceptions_enable=False)
 SHOWN_TRIALS = 5
+INTERRUPTED = 130  # what typer makes of Ctrl-C
 
 Config = Annotated[Path | None, typer.Argument(help="A TOML file of settings, which flags override.")]
 Out = Annotated[Path, typer.Option(help="The run folder. The same command resumes it.")]
@@ -181,13 +182,13 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not know a model's characters
     try:
-        sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
-    except (KeyboardInterrupt, typer.Abort):
-        notice("Stopped. Run the same command again to resume.")
-        sys.exit(130)
+        status = app(sys.argv[1:] or ["--help"], standalone_mode=False)
     except (TrialsError, OSError, typer.TyperException) as error:
         if os.environ.get("NNSIGHT_TRIALS_DEBUG"):
             raise
         message = error.format_message() if isinstance(error, typer.TyperException) else str(error)
         notice("Error: " + " ".join(message.split()))
         sys.exit(2 if isinstance(error, typer.TyperException) else 1)
+    if status == INTERRUPTED:
+        notice("Stopped. Run the same command again to resume.")
+    sys.exit(status)

@@ -58,7 +58,9 @@ class Engine:
         text = tuple(self.subject.tokenizer(TEXT).input_ids)
         calibration = [prompt.ids for prompt in self.calibration]
         rows = [{"layer": layer} for layer in layers]
-        return self.gather(probe_layers, rows, text=text, calibration=calibration, stream=self.survey.stream, **options)
+        return self.gather(
+            probe_layers, rows, "survey", text=text, calibration=calibration, stream=self.survey.stream, **options
+        )
 
     def job(
         self, function: Any, rows: list[Any], tags: list[Any], adapter: Adapter | None = None, **options: Any
@@ -88,7 +90,8 @@ class Engine:
         whole, size = self.job(function, rows, list(range(len(rows))), **options), self.setup.job_trials
         jobs = [whole.only(range(len(rows))[start : start + size]) for start in range(0, len(rows), size)]
         results: dict[int, Any] = {}
-        with progress(label, len(rows), unit="prompts", shown=bool(label) and len(rows) > QUIET_ROWS) as advance:
+        slow = self.setup.remote or len(rows) > QUIET_ROWS
+        with progress(label, len(rows), unit="rows", shown=bool(label) and slow) as advance:
             for finished in self.stream(jobs, lambda note: advance(0, note)):
                 results.update(finished)
                 advance(len(finished))

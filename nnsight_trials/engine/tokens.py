@@ -127,7 +127,10 @@ def closed(subject: Subject, prompt: Prompt, text: str, form: Tokens) -> list[To
 def answer_tokens(subject: Subject, prompt: Prompt, answer: str) -> Tokens:
     """The exact answer and its end-of-turn token, as training targets."""
     spaced = not prompt.text[-1].isspace() and prompt.text[-1] != ">"
-    return (*continuations(subject, prompt, [" " * spaced + answer])[0], subject.stop_ids[0])
+    [ids] = continuations(subject, prompt, [" " * spaced + answer])
+    if not ids:
+        raise TrialsError(f"The answer {answer!r} merges with the end of its prompt. End the prompt differently.")
+    return (*ids, subject.stop_ids[0])
 
 
 def check_length(subject: Subject, prompt: Prompt, extra: int, task: str) -> None:

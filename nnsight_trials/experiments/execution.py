@@ -53,17 +53,20 @@ def execute(plans: list[Plan], folder: RunFolder) -> None:
     claims.check(plans, folder)
     done = folder.done()
     counts = [plan.count(done)[0] for plan in plans]
-    for plan in plans:
-        grid = [[task.name for task in plan.tasks], plan.conditions, plan.config.groups, plan.setup]
-        folder.begin(claims.name(plan), digest(grid))
-    for number, (plan, count) in enumerate(zip(plans, counts, strict=True)):
+    parts = {f"trials of {plan.part}": [other for other in plans if other.part == plan.part] for plan in plans}
+    for name, members in parts.items():
+        folder.begin(
+            name, digest([(claims.name(one), one.conditions, one.config.groups, one.setup) for one in members])
+        )
+    for plan, count, following in zip(plans, counts, [*plans[1:], plans[-1]], strict=True):
         if count:
             _execute(plan, folder, done, count)
         else:
             notice(f"{claims.name(plan)}: every trial is already stored.")
-        folder.finish(claims.name(plan))
-        if all(later.engine is not plan.engine for later in plans[number + 1 :]) and number + 1 < len(plans):
+        if following.engine is not plan.engine:
             plan.engine.release()
+    for name in parts:
+        folder.finish(name)
 
 
 def _execute(plan: Plan, folder: RunFolder, done: np.ndarray, count: int) -> None:

@@ -41,7 +41,9 @@ def card(runs: list[dict[str, Any]], overview: pd.DataFrame) -> str:
         for name, facts in run["models"].items()
     ]
     versions = dict.fromkeys(", ".join(f"{name} {number}" for name, number in run["packages"].items()) for run in runs)
-    commands = "\n".join(f"    {command}" for command in dict.fromkeys(map(command_line, runs)))
+    commands = "\n".join(
+        f"    {command}" for command in dict.fromkeys(command_line(given) for run in runs for given in run["commands"])
+    )
     columns = pd.DataFrame([(name, meaning) for name, (_, meaning) in COLUMNS.items()], columns=["column", "meaning"])
     sections = {
         "Contents": markdown(counts),
@@ -56,12 +58,12 @@ def card(runs: list[dict[str, Any]], overview: pd.DataFrame) -> str:
     return HEADER + "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())
 
 
-def command_line(run: dict[str, Any]) -> str:
-    """The run's last command, with each setting that is not a default."""
-    words = ["nnsight-trials", run["command"]]
-    fields = COMMANDS[run["command"]].model_fields if run["command"] in COMMANDS else {}
-    for key, value in run["config"].items():
-        if key not in fields or key == "shard" or value == fields[key].default:
+def command_line(given: dict[str, Any]) -> str:
+    """A command that wrote to the folder, with each setting that is not a default."""
+    words = ["nnsight-trials", given["command"]]
+    fields = COMMANDS[given["command"]].model_fields if given["command"] in COMMANDS else {}
+    for key, value in given["config"].items():
+        if key not in fields or value == fields[key].default:
             continue
         if key in REPEATABLE:
             words += [word for item in value for word in (flag(key), item)]

@@ -73,5 +73,9 @@ def scrubbed(manifest: dict[str, Any]) -> dict[str, Any]:
             return [bare(item) for item in value]
         return Path(value).name if isinstance(value, str) and value not in hub_ids else value
 
-    config = {key: bare(value) if key in FILE_KEYS else value for key, value in manifest.get("config", {}).items()}
-    return manifest | {"config": config}
+    def without_paths(given: dict[str, Any]) -> dict[str, Any]:
+        return given | {
+            "config": {key: bare(value) if key in FILE_KEYS else value for key, value in given["config"].items()}
+        }
+
+    return without_paths(manifest) | {"commands": [without_paths(given) for given in manifest["commands"]]}

@@ -72,6 +72,9 @@ class RunFolder:
         count, command = int(self.shard.split("/")[1]), self.description["command"]
         with self.editing() as manifest:
             manifest |= self.description | {"packages": {package: version(package) for package in PACKAGES}}
+            unsplit = self.description | {"config": self.description["config"] | {"shard": "0/1"}}
+            if unsplit not in manifest.setdefault("commands", []):
+                manifest["commands"].append(unsplit)
             for key, hashed in ((command, ""), (name, work)):
                 held = manifest["passes"].get(key, {})
                 if (held.get("work"), held.get("shards")) != (hashed, count):

@@ -79,10 +79,10 @@ def load(*sources: Source, columns: Sequence[str] | None = None) -> pd.DataFrame
     return frame.sort_values(order, kind="stable", na_position="first", ignore_index=True) if order else frame
 
 
-def unfinished(runs: Sequence[dict[str, Any]]) -> list[str]:
-    """The passes that some shard has yet to finish, across all these manifests."""
+def unfinished(runs: Sequence[dict[str, Any]]) -> bool:
+    """Whether some shard of some pass has yet to finish, across all these manifests."""
     finished: dict[tuple[str, str, int], set[int]] = {}
     for manifest in runs:
         for name, held in manifest["passes"].items():
             finished.setdefault((name, held["work"], held["shards"]), set()).update(held["finished"])
-    return [name for (name, _, count), done in finished.items() if len(done) < count]
+    return any(len(done) < count for (_, _, count), done in finished.items())

@@ -25,7 +25,7 @@ def methods(runs: list[dict[str, Any]]) -> str:
     )
     if not sweeps:
         return "No trials are stored."
-    tasks = listed(f"{task} ({held['groups']} groups)" for sweep in sweeps for task, held in sweep["tasks"].items())
+    tasks = listed(f"{task} (n = {held['groups']})" for sweep in sweeps for task, held in sweep["tasks"].items())
     temperatures = {sweep["temperature"] for sweep in sweeps}
     decoding = listed(
         f"sampled at temperature {value:g}" if value else "decoded greedily" for value in sorted(temperatures)
@@ -35,7 +35,7 @@ def methods(runs: list[dict[str, Any]]) -> str:
         "Vectors were added to the output of one block, counted from 0, on the tokens of the target span.",
         f"A concept's vector was {'; or '.join(dict.fromkeys(RECIPES[sweep['recipe']] for sweep in sweeps))}.",
         f"It was {'; or '.join(dict.fromkeys(DOSES[sweep['dose']] for sweep in sweeps))}.",
-        f"The tasks were {tasks}, with seed {listed(str(sweep['seed']) for sweep in sweeps)}.",
+        f"The tasks, with n groups each, were {tasks}, with seed {listed(str(sweep['seed']) for sweep in sweeps)}.",
         f"A choice's probability was summed over its spellings, and free replies were {decoding}.",
         "Intervals are 95% t-intervals with the group as the sample, or exact bounds where all groups agree.",
         "Differences are paired by group. A grid's best cell is also scored by five-fold cross-fitting, and "

@@ -73,7 +73,9 @@ class Doser:
         own = {dose: Dose(dose.layer, dose.strength, dose.concept, dose.concept) for dose in doses}
         if self._kind == "kl":
             new = [dose for dose in dict.fromkeys(own.values()) if dose.strength and dose not in self._solved]
-            starts = {dose: self._by_norm(dose.layer, FIRST_GUESS, dose.concept) for dose in new}
+            starts = {
+                dose: self._by_norm(dose.layer, math.copysign(FIRST_GUESS, dose.strength), dose.concept) for dose in new
+            }
             self._solved |= self._solve(starts, like_concept=False)
         found = {dose: self._own_scale(original) for dose, original in own.items()}
         starts = {dose: scale.value for dose, scale in found.items() if dose.same_kl and dose.strength}
@@ -112,7 +114,8 @@ class Doser:
             row = kl_row(original, dose.layer, [(original.positions(injection), dose.direction.key, starts[-1], False)])
             problems.append({"rows": [row], "like": [kl_row(edited, dose.layer, reference=original)]})
         solved = self._solutions(problems, starts, [dose.direction for _, dose in wanted], adapter)
-        return [dict(zip(distinct, solved, strict=True))[key] for key in keys]
+        scales = dict(zip(distinct, solved, strict=True))
+        return [scales[key] for key in keys]
 
     def _solutions(
         self, problems: list[Any], starts: list[float], used: list[Direction], adapter: Adapter | None

@@ -52,7 +52,7 @@ def generate_batch(model: Any, rows: list[Row], reuse: bool, options: Options) -
     settings = decoding(options)
     if accepts(model, "logits_to_keep"):
         # Given the usual integer, Gemma 4 runs its later blocks on the last token alone.
-        settings["logits_to_keep"] = torch.tensor([-1])
+        settings["logits_to_keep"] = [-1]
     if fresh < width:
         settings[cache_name(model)] = prefix_cache(model, [row["ids"][:-fresh] for row in rows], options)
 

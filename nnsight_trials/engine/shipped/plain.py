@@ -21,7 +21,8 @@ def padded(sequences: list[Any], keep: list[int]) -> dict[str, Any]:
         "input_ids": torch.tensor([[*ids, *[ids[-1]] * (width - len(ids))] for ids in sequences]),
         "attention_mask": torch.tensor([[1] * len(ids) + [0] * (width - len(ids)) for ids in sequences]),
         "position_ids": torch.arange(width).repeat(len(sequences), 1),
-        "logits_to_keep": torch.tensor(keep),
+        # A list, because nnsight moves a tensor to the first GPU, and the last block may be on another.
+        "logits_to_keep": keep,
         "use_cache": False,
     }
 

@@ -56,7 +56,7 @@ def packed(tree: Tree, visible: np.ndarray, fresh: np.ndarray, keep: Any, option
         "input_ids": torch.tensor([token for _, token, _ in tree])[None, torch.from_numpy(fresh)],
         "position_ids": torch.from_numpy(visible[fresh].sum(1) - 1)[None],
         "attention_mask": mask[None, None],
-        "logits_to_keep": torch.from_numpy(np.cumsum(fresh)[keep] - 1),
+        "logits_to_keep": (np.cumsum(fresh)[keep] - 1).tolist(),
     }
 
 
