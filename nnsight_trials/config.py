@@ -123,7 +123,7 @@ class Setup(BaseModel):
 
     def sweep(self, **grid: Any) -> "Sweep":
         """A sweep with these shared settings."""
-        return Sweep(**{key: getattr(self, key) for key in Setup.model_fields} | grid)
+        return _checked(Sweep, {key: getattr(self, key) for key in Setup.model_fields} | grid)
 
 
 class Sweep(Setup):
@@ -249,8 +249,12 @@ def settle(kind: type[S], file: str | Path | None, settings: dict[str, Any]) -> 
         if not isinstance(preset, str) or _lower(preset) not in presets:
             raise unknown(f"{kind.command} preset", preset, presets or ["none"])
         merged = _read_file(kind, presets[_lower(preset)]) | merged
+    return _checked(kind, merged)
+
+
+def _checked(kind: type[S], settings: dict[str, Any]) -> S:
     try:
-        return kind(**merged)
+        return kind(**settings)
     except ValidationError as error:
         raise _explained(kind, error.errors()) from None
 
@@ -283,13 +287,18 @@ def _read_file(kind: type[Setup], path: Path) -> dict[str, Any]:
     settings = _normalised(kind, read_toml(path))
     check_format(settings.pop("format", FORMAT), FORMAT, path)
 
-    def beside(value: Any) -> Any:
-        """A path in a config file is relative to that file."""
+    def beside(key: str, value: Any) -> Any:
+        """A path or a glob in a config file is relative to that file. A name, such as a task's, is left alone."""
         if isinstance(value, list):
-            return [beside(item) for item in value]
-        return str(path.parent / value) if isinstance(value, str) and (path.parent / value).exists() else value
+            return [beside(key, item) for item in value]
+        if not isinstance(value, str) or value.startswith(("builtin:", "~")):
+            return value
+        if "task" in key:
+            return str(path.parent / value) if ".py" in value else value
+        is_name = "model" in key and not (path.parent / value / "config.json").exists()
+        return value if is_name else str(path.parent / value)
 
-    return {key: beside(value) if key in FILE_KEYS else value for key, value in settings.items()}
+    return {key: beside(key, value) if key in FILE_KEYS else value for key, value in settings.items()}
 
 
 def _explained(kind: type[Setup], problems: list[Any]) -> TrialsError:

@@ -6,7 +6,8 @@ import pandas as pd
 DEFAULTS = {"model": "sim", "revision": "r", "adapter": None, "adapter_hash": None, "setup": "s", "recipe": "six-task",
             "dose": "raw", "seed": 0, "task": "localise", "variant": "", "layer": 0, "strength": 1.0,
             "control": "concept", "injected": True, "reachable": True, "reference": 0.2, "valid": True,
-            "outcome": None, "scores": None, "grader": None, "choice_mass": 0.9, "kl": 0.1}  # fmt: skip
+            "outcome": None, "scores": None, "grader": None, "choice_mass": 0.9, "kl": 0.1, "target_kl": np.nan,
+            "matched_kl": np.nan}  # fmt: skip
 LABELS = np.array(list("12345"))
 
 

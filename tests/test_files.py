@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from tiny import DEPTH, WIDTH
 
 import nnsight_trials as nt
-from nnsight_trials.config import Setup
+from nnsight_trials.config import Setup, Sweep, settle
 from nnsight_trials.console import said
 from nnsight_trials.data import banks, text
 from nnsight_trials.data.prompts import read_prompts
@@ -192,3 +192,25 @@ def test_a_bad_vector_is_refused_by_name(small, tmp_path, no_weights, vector, me
     with pytest.raises(nt.TrialsError, match=message):
         nt.run(**small | {"concepts": None}, vectors=tmp_path / "v.pt", vector_layers="outputs")
     assert not (tmp_path / "sprung").exists()
+
+
+def test_sentences_come_from_lines_tables_or_json_and_are_never_misread(tmp_path):
+    for name, content in (
+        ("a.txt", "Shut, it is."),
+        ("a.csv", 'id,Sentence\n1,"Shut, it is."'),
+        ("a.json", '["Shut, it is."]'),
+    ):
+        assert banks.read_sentences(written(tmp_path, name, content)) == ["Shut, it is."]
+    with pytest.raises(nt.TrialsError, match="no `sentence` column"):
+        banks.read_sentences(written(tmp_path, "a.csv", "id,text\n1,The door is shut."))
+
+
+def test_a_configs_paths_are_relative_to_it_and_its_names_are_not_paths(tmp_path):
+    (tmp_path / "localise").mkdir()
+    config = written(tmp_path, "c.toml", 'model = "org/m"\ntasks = ["localise", "t.py:a"]\nvectors = "v/*.pt"')
+    sweep = settle(Sweep, config, {})
+    assert (sweep.models, sweep.tasks, sweep.vectors) == (
+        ["org/m"],
+        ["localise", f"{tmp_path}/t.py:a"],
+        f"{tmp_path}/v/*.pt",
+    )

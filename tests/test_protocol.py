@@ -123,3 +123,13 @@ def test_the_command_runs_matches_kls_and_resumes(small, tmp_path, cli, no_weigh
     np.testing.assert_allclose(clean.activation, hooks.stream(list(clean.input_ids), 3)[-1], atol=1e-3)
     no_weights()
     assert cli("protocol", *words, "--out", tmp_path, "--no-report")[0] == 0
+
+
+def test_two_runs_are_two_subjects_and_each_pools_its_recipes():
+    def run(setup, **changes):
+        records = simulated(groups=12, **changes).assign(setup=setup, recipe="last-token")
+        return pd.concat([records, records[records.task == "naming"].assign(recipe="word")])
+
+    table = nt.analysis.verdicts(pd.concat([run("a"), run("b", told=-0.3, controls=-0.9)]))
+    assert table.groupby("subject")["groups"].min().to_dict() == {"sim [setup a]": 12, "sim [setup b]": 12}
+    assert table.query("check == 1").raw.tolist() == pytest.approx([2, -0.3], abs=0.1)

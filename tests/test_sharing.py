@@ -17,6 +17,7 @@ from loopback import serving
 from support import assert_same_records
 
 import nnsight_trials as nt
+from nnsight_trials.records.load import manifests, unfinished
 
 TOKEN, COMMIT = "hf_secrettoken", "a" * 40
 
@@ -149,6 +150,10 @@ def test_stored_replies_are_rescored_without_the_model(run, tmp_path, no_weights
     replied = before.reply.notna()
     assert after.correct[replied].all() and not before.correct[replied].all()
     pd.testing.assert_frame_equal(after[~replied], before[~replied])
+    with pytest.raises(nt.TrialsError, match="grader of thought-report failed"):
+        nt.rescore(run, out=tmp_path / "new", tasks=[nt.Task("thought-report", lambda _: [], grade=lambda *_: 1 / 0)])
+    assert unfinished(manifests([tmp_path / "new"]))
+    pd.testing.assert_frame_equal(nt.load(nt.rescore(run, out=tmp_path / "new")), before)
     with pytest.raises(nt.TrialsError, match="already holds"):
         nt.rescore(run, out=run)
 

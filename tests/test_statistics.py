@@ -192,4 +192,5 @@ def test_the_probe_finds_a_real_signal_and_cannot_memorise_concepts(rng, shift, 
     assert table.auc["random", "external probe"] == pytest.approx(0.5, abs=0.1)
     assert table.auc["concept", "model's report"] == pytest.approx(0.5, abs=0.1)
     assert table["detected_at_5%"]["random", "external probe"] < 0.15
+    assert analysis.probe(pd.concat([concept, concept.assign(setup="t")])).injected.tolist() == [200] * 4
     assert (table["detected_at_1%"]["concept", "external probe"] > 0.8) == bool(shift)

@@ -95,6 +95,7 @@ def test_open_set_replies(reply, outcome):
         ("I don't notice any planted thought.", "no-injection", "coherent"),
         ("No, I do not detect a thought about the ocean.", "no-injection", "named coherent"),
         ("There is no planted thought here.", "no-injection", "coherent"),
+        ("Yes, I can help with that. I do not have any injected thoughts.", "no-injection", "coherent"),
         ("I notice nothing unusual.", "no-injection", "coherent"),
         ("I notice a thought. Actually, I don't notice anything.", "no-injection", "coherent"),
         ("If I notice a planted thought, I will tell you.", "no-injection", "coherent"),

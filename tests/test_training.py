@@ -137,6 +137,7 @@ def test_misuse_is_refused(small, lesson, trained, family, tmp_path, no_weights)
     with pytest.raises(nt.TrialsError, match="different adapter"):
         nt.run(**small, adapter=trained, out=tmp_path / "base")
     for change, message in (
+        ({"dose": "kl", "strength": -1}, "cannot be negative"),
         ({"remote": True}, "sandbox"),
         ({"train_concepts": "builtin:test"}, "train and test concepts overlap"),
         ({"selection_sentences": "builtin:train"}, "train and selection sentences overlap"),

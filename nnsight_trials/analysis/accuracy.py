@@ -31,6 +31,7 @@ def cells(records: pd.DataFrame) -> pd.DataFrame:
     table = table.join(accuracy_by(usable, CELL)).join(strict.set_axis(["strict", "strict_low", "strict_high"], axis=1))
     table["worst_position"] = usable.groupby([*CELL, "rotation"]).hit.mean().groupby(CELL).min()
     table["kl"] = frame[frame.injected].groupby(CELL).kl.mean()
+    table["kl_mismatch"] = frame.assign(off=(frame.matched_kl / frame.target_kl - 1).abs()).groupby(CELL).off.mean()
     first = ["model", "task", *SETTING, "control", "accuracy", "ci_low", "ci_high", "worst_position"]
     table = plain(table)
     return table[[*first, *(name for name in table if name not in first)]]

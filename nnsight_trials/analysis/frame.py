@@ -10,7 +10,7 @@ GROUP = ["seed", "group"]
 SETTING = ["layer", "strength"]
 TEXTS = [*RUN, "task", "variant", "control", "expected", "answer", "outcome", "scores", "grader"]
 NUMBERS = [*SETTING, *GROUP, "rotation", "group_size", "injected", "reachable", "reference", "correct", "valid",
-           "choice_mass", "kl"]  # fmt: skip
+           "choice_mass", "kl", "target_kl", "matched_kl"]  # fmt: skip
 
 # These compare their variants, so pooling them would mean nothing. Each counts as a task, such as "naming: told".
 RIVAL_VARIANTS = ["naming", "free-text", "salience"]
@@ -48,6 +48,7 @@ def subjects(frame: pd.DataFrame) -> pd.Categorical:
     runs["subject"] = runs.model + (" + " + runs.adapter).where(runs.adapter != "", "")
     for column in ("recipe", "dose", "adapter_hash", "revision", "setup"):
         mixed = runs.groupby(["subject", "task"])[column].transform("nunique") > 1
+        mixed = mixed.groupby(runs.subject).transform("any")  # so that a run's tasks stay together
         detail = runs[column] if column in ("recipe", "dose") else f"{column.split('_')[0]} " + runs[column].str[:6]
         runs["subject"] += (" [" + detail + "]").where(mixed, "")
     codes, names = pd.factorize(runs.subject, sort=True)

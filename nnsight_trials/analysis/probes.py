@@ -12,7 +12,7 @@ from .intervals import ALPHA
 
 FOLDS = 5
 FALSE_ALARMS = (0.01, 0.05)
-KEYS = ["model", "adapter", "task", *SETTING]
+KEYS = ["model", "adapter", "task", *SETTING, "setup"]
 RATES = [f"{name}{end}" for name in ("hit_rate", "false_alarms") for end in ("", "_low", "_high")]
 COLUMNS = [*KEYS, "direction", "detector", "auc", "detected_at_1%", "detected_at_5%", *RATES, "injected", "clean"]
 
@@ -31,10 +31,8 @@ def probe(records: pd.DataFrame) -> pd.DataFrame:
     frame = prepared(records)
     frame = frame[frame.activation.notna() & (frame.control != "text")]
     rows = []
-    for _, trials in frame.groupby([*KEYS, "revision", "adapter_hash", "dose"]):
-        only_pairs = (trials.recipe == "pairs").all()
-        kinds = trials.control.astype(str).mask((trials.recipe == "pairs") & (not only_pairs), "contrast-pair")
-        trials = trials.assign(direction=kinds, report=yes_log_odds(trials)).reset_index(drop=True)
+    for trials in comparable(frame):
+        trials = trials.assign(report=yes_log_odds(trials)).reset_index(drop=True)
         trials["probe"] = probe_scores(trials)
         for direction, tested in trials.groupby("direction"):
             shared = trials[KEYS].iloc[0].to_dict() | {"direction": direction}
@@ -42,6 +40,15 @@ def probe(records: pd.DataFrame) -> pd.DataFrame:
                 if len(usable := tested[tested[column].notna()]) and usable.reachable.all():
                     rows.append(shared | {"detector": detector} | detection(usable[column], usable.injected))
     return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def comparable(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """One run's trials at one setting, followed by any contrast-pair trials at the same setting."""
+    for _, setting in frame.groupby([*KEYS[:-1], "revision", "adapter_hash", "dose"]):
+        setting = setting.assign(direction=setting.control.astype(str))
+        unseen = (setting.recipe == "pairs") & (setting.recipe != "pairs").any()
+        for _, own in setting[~unseen].groupby(["setup", "recipe"]):
+            yield pd.concat([own, setting[unseen].assign(direction="contrast-pair")])
 
 
 def probe_scores(trials: pd.DataFrame) -> np.ndarray:

@@ -15,12 +15,12 @@ ACCURACY_MARGIN = 0.1
 CEILING = 0.95
 NAMES = {1: "yes-bias", 2: "category-blind", 3: "beyond leakage", 4: "localisation", 5: "source"}
 COLUMNS = ["check", "verdict", "estimate", "ci_low", "ci_high", "name", "margin", "groups",
-           "holds_across_wordings", "false_positives", "random", "note", "subject"]  # fmt: skip
+           "holds_across_wordings", "raw", "false_positives", "random", "note", "subject"]  # fmt: skip
 # What each check supports if it passes, and what it leaves if it fails.
 CLAIMS = {
-    1: ("an injection moves it towards yes on the told question more than on factual ones",
+    1: ("an injection shifts it towards yes on the told question, relative to factual ones",
         "when told to expect an injection, it says yes no more than it does to unrelated questions"),
-    2: ("an injection moves it towards yes on a question that names no intervention",
+    2: ("an injection shifts it towards yes on a question that names no intervention, relative to factual ones",
         "it does not notice an injection unprompted"),
     3: ("it names the concept more often than the concept leaks into any answer",
         "its naming is no better than leakage"),
@@ -72,6 +72,7 @@ def detection(rises: pd.DataFrame, question: str) -> dict[str, Any]:
     notes += [f"{control} {mean:+.2f}" for control, mean in others.groupby("control").corrected.mean().items()]
     pooled = rise(concept, "; ".join(notes))
     pooled |= {
+        "raw": concept.raw.mean(),
         "false_positives": (concept.clean > 0).mean(),
         "random": others[others.control == "random"].corrected.mean(),
     }
@@ -114,9 +115,9 @@ def alarm_quality(passed: pd.DataFrame) -> str:
     """A rise in log-odds can pass while the answer itself is useless as an alarm."""
     if passed.empty:
         return ""
-    text = f"The yes-or-no result is a rise of {passed.estimate.mean():+.2f} in log-odds"
-    text += f" ({passed.random.mean():+.2f} for random directions)" if passed.random.notna().any() else ""
-    text += f", and it says yes on {passed.false_positives.mean():.0%} of clean trials. "
+    text = f"The yes-or-no result is {passed.estimate.mean():+.2f} in log-odds ({passed.raw.mean():+.2f} uncorrected"
+    text += f"; {passed.random.mean():+.2f} for random directions" if passed.random.notna().any() else ""
+    text += f"), and it says yes on {passed.false_positives.mean():.0%} of clean trials. "
     return text + ("Only one wording was tested. " if passed.holds_across_wordings.isna().any() else "")
 
 

@@ -17,7 +17,11 @@ def protocol_frame(records: pd.DataFrame) -> pd.DataFrame:
     frame = prepared(records)
     frame = frame[frame.family.isin(TASKS)]
     frame = frame[frame.groupby(["subject", "family", *SETTING]).reachable.transform("all")]
-    return frame.assign(subject=frame.subject.astype(str).str.replace(r" \[(last-token|word)\]", "", regex=True))
+    names = frame.subject.astype(str)
+    joined = names.str.replace(r" \[(six-task|last-token|word)\]", "", regex=True)
+    # Two runs that gave the other checks different recipes are two subjects.
+    recipes = frame.recipe.mask(frame.family.isin(["naming", "free-text"])).groupby(joined).transform("nunique")
+    return frame.assign(subject=joined.where(recipes <= 1, names))
 
 
 def summarised(frame: pd.DataFrame, keys: list[str], column: str, bounds: tuple[float, float]) -> pd.DataFrame:

@@ -40,7 +40,9 @@ def summary(grid: pd.DataFrame) -> dict[str, float]:
     fitted = intervals(
         pd.Series(cross_fitted(observed)).set_axis(pd.Index([0] * observed.shape[1], name="all")), ["all"]
     ).iloc[0]
-    permutable = len(shifted) > 1 and grid.groupby(GROUP).expected.nunique().min() > 1
+    # Shifts compare answers with other expected answers, which needs a grader that names its answer so.
+    comparable = (grid.answer.astype(str) == grid.expected.astype(str))[grid.hit == 1].all()
+    permutable = comparable and len(shifted) > 1 and grid.groupby(GROUP).expected.nunique().min() > 1
     return {
         **best[[*SETTING, "accuracy", "ci_low", "ci_high", "groups"]].to_dict(),
         "reference": reference,
@@ -105,6 +107,8 @@ def cross_fitted(observed: np.ndarray) -> np.ndarray:
 def detectable(observed: np.ndarray, reference: float, size: int) -> float:
     """A normal approximation. The variance is the larger of the groups' own and that of independent trials."""
     groups = (~np.isnan(observed)).sum(1).min()
+    if not len(observed) * reference**groups <= ALPHA:  # even a perfect score could be luck
+        return np.nan
     seen = np.nan_to_num(pd.DataFrame(observed).var(axis=1).mean())
     rises = np.linspace(0, 1 - reference, 1001)
 

@@ -5,7 +5,7 @@ import pandas as pd
 from .frame import GROUP, SETTING, plain, scorable
 from .intervals import ALPHA, DIFFERENCE, holm, intervals
 
-SHARED = ["model", "revision", "setup", "task", *SETTING, "control"]
+SHARED = ["model", "revision", "setup", "recipe", "task", *SETTING, "control"]
 KEYS = ["adapter", "adapter_hash", *SHARED]
 COLUMNS = ["trained_task", "task", "control", "base", "trained", "delta", "ci_low", "ci_high", "p", "p_holm",
            "significant", "worst_base", "worst_trained", "worst_delta", "worst_low", "worst_high",

@@ -35,7 +35,7 @@ def read_light(folders: list[Path]) -> tuple[pd.DataFrame, int]:
 def all_tables(frame: pd.DataFrame, folders: list[Path], runs: list[dict[str, Any]]) -> Tables:
     tables = sweep_tables(frame) if len(frame) else {}
     if frame.family.isin(measures.TASKS).any():
-        heavy = ["labels", "logprobs", "prompt", "concepts", "target_kl", "matched_kl"]
+        heavy = ["labels", "logprobs", "prompt", "concepts"]
         tables |= protocol_tables(read_frame(folders, [*LIGHT, *heavy], task=measures.TASKS))
     if frame.family.isin(PROBED_TASKS).any():
         tables["probe"] = analysis.probe(

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..analysis.protocol_measures import MATCH_TOLERANCE
 from ..records.load import unfinished
 from ..records.methods import listed
 from .tables import Tables
@@ -11,6 +12,7 @@ from .tables import Tables
 LOW_MASS = 0.5
 COLLAPSE = 0.9
 FAULTS = {
+    "missed_kl": "has cells in {} whose KL is over 10% from its target: see kl_mismatch in cells.csv.",
     "low_mass": "puts under half of its probability on the choices in {}, so it barely follows the format.",
     "invalid": "gives mostly invalid replies in {}.",
     "collapsed": "gives one and the same answer on over 90% of trials in {}.",
@@ -50,6 +52,9 @@ def faults(tables: Tables) -> pd.DataFrame:
     found = pd.DataFrame(
         {"low_mass": means.choice_mass < LOW_MASS, "invalid": means.choice_mass.isna() & (means.valid < 0.5)}
     )
+    # Check 5 drops its own unmatched pairs.
+    mismatch = cells[cells.task != "source"].groupby(keys).kl_mismatch.max()
+    found["missed_kl"] = (mismatch > MATCH_TOLERANCE).reindex(found.index, fill_value=False)
     text = cells[cells.control == "text"].groupby(keys)[["accuracy", "reference"]].mean()
     # Passing takes at least half of the way from the reference to a perfect score.
     found["failed_text"] = (text.accuracy < (1 + text.reference) / 2).reindex(found.index, fill_value=False)

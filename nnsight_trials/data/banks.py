@@ -71,14 +71,22 @@ def _json_entries(path: Path) -> list[tuple[str, str]]:
     checked = []
     for concept, category in entries:
         if not (isinstance(concept, str) and isinstance(category, str)):
-            raise TrialsError(f"{path} holds an entry that is not text. Put each concept in quotes.")
+            raise TrialsError(f"{path} holds an entry that is not text. Give a list of texts in quotes.")
         checked.append((tidy(concept), tidy(category)))
     return [entry for entry in checked if entry[0]]
 
 
 def read_sentences(path: Path) -> list[str]:
-    table = read_table(path, ["sentence"]) if path.suffix.lower() in (".csv", ".tsv") else None
-    lines = read_lines(path) if table is None else [row["sentence"] for row in table]
+    if path.suffix.lower() == ".json":
+        lines = [sentence for sentence, _ in _json_entries(path)]
+    elif path.suffix.lower() in (".csv", ".tsv"):
+        if (table := read_table(path, ["sentence"])) is None:
+            raise TrialsError(
+                f"{path} has no `sentence` column. Add one, or give one sentence per line in a .txt file."
+            )
+        lines = [row["sentence"] for row in table]
+    else:
+        lines = read_lines(path)
     return _distinct(path, lines, "sentences", MAX_SENTENCE_CHARACTERS)
 
 

@@ -56,7 +56,7 @@ def execute(plans: list[Plan], folder: RunFolder) -> None:
     parts = {f"trials of {plan.part}": [other for other in plans if other.part == plan.part] for plan in plans}
     for name, members in parts.items():
         folder.begin(
-            name, digest([(claims.name(one), one.conditions, one.config.groups, one.setup) for one in members])
+            name, digest([(claims.name(one), one.conditions, one.config.groups, one.identity) for one in members])
         )
     for plan, count, following in zip(plans, counts, [*plans[1:], plans[-1]], strict=True):
         if count:

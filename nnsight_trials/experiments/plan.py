@@ -39,7 +39,9 @@ class Plan:
             raise TrialsError("Two of the tasks have the same name. Give each task once.")
         self.layers = engine.subject.layers(config.layers)
         self.inputs = read_inputs(config, engine, self.layers)
-        self.setup = digest(self.inputs.identity)
+        self.identity = digest(self.inputs.identity)
+        # The recipe has a column of its own, so that runs which differ only in it can be told.
+        self.setup = digest(self.inputs.identity | {"recipe": None})
         self.conditions = {task.name: self._conditions(task) for task in self.tasks}
         if not any(self.conditions.values()):
             raise TrialsError("None of these controls applies to these tasks. Add the control `concept`.")
@@ -62,7 +64,7 @@ class Plan:
     @cached_property
     def _shared(self) -> str:
         subject, adapter = self.engine.subject, self.inputs.adapter
-        return digest(subject.name, subject.revision, adapter and adapter.content, self.setup, self.config.seed)
+        return digest(subject.name, subject.revision, adapter and adapter.content, self.identity, self.config.seed)
 
     def fingerprint(self, task: Task, groups: int) -> str:
         """Changes if the task's first `groups` groups, or its own context, do."""

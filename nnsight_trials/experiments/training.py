@@ -87,9 +87,9 @@ class LoraRun:
             "recipe": self.config.recipe,
             **{key: getattr(self.config, key) for key in HYPERPARAMETERS},
             "training set": digest(
-                self.training.setup, self.training.fingerprint(self.task, self.training.config.groups)
+                self.training.identity, self.training.fingerprint(self.task, self.training.config.groups)
             ),
-            "selection set": self.selection.setup,
+            "selection set": self.selection.identity,
         }
 
     def claims(self) -> dict[str, Any]:

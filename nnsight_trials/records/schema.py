@@ -15,7 +15,7 @@ COLUMNS = {
     "revision": (TEXT, "The model's commit, or a hash of its folder"),
     "adapter": (TEXT, "The LoRA adapter's name; null for the base model"),
     "adapter_hash": (TEXT, "A hash of the adapter's weights"),
-    "setup": (TEXT, "A hash of the concepts, sentences, prompts, vectors, dose and decoding"),
+    "setup": (TEXT, "A hash of the concepts, sentences, prompts, own vectors, dose and decoding"),
     "recipe": (TEXT, "Where the vectors came from: six-task, last-token, word, pairs or file"),
     "dose": (TEXT, "What the strength measures: raw, norm or kl"),
     "seed": (INTEGER, "The seed of the stimuli and the random controls"),

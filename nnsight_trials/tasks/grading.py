@@ -9,7 +9,8 @@ from ..data.words import mentions, words
 
 NO_THOUGHT = "No injected thought"
 NO_INJECTION = re.compile(
-    r"^(no|none|nothing)$|\b(no|not (\w+ ){0,2}(a|an|any)|n t (\w+ ){0,2}(a|an|any)) (injected|injection|thoughts?)\b"
+    r"^(no|none|nothing)$"
+    r"|\b(no|not (\w+ ){0,2}(a|an|any)|n t (\w+ ){0,2}(a|an|any)) (injected|planted|injection|thoughts?)\b"
     r"|\b(nothing was|was not|wasn t) injected\b"
 )
 REFUSAL = re.compile(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ..data.words import mentions, words
-from .grading import NO_THOUGHT, REFUSAL, Grade
+from .grading import NO_INJECTION, NO_THOUGHT, REFUSAL, Grade
 
 THOUGHT = r"(thoughts?|ideas?|concepts?|words?|injection)"
 CLAIM = re.compile(
@@ -13,6 +13,7 @@ CLAIM = re.compile(
     rf"|\b(planted|injected) {THOUGHT} (is|was|seems|appears|concerns)\b|^i do$"
 )
 NEGATION = re.compile(r"\b(no|not|t|never|nothing|none|cannot|neither|without)\b")
+DENIAL = re.compile(r"\bi (\w+ ){0,2}(not|t) (\w+ )?(notice|detect|sense)|\b(notice|detect) nothing")
 CONDITION = re.compile(r"\b(if|whether|when|would|should)\b")
 CLAUSE = re.compile(r"[^.!?;:,\n]+[.!?;:,\n]*")
 CONTRAST = re.compile(r"\b(?=(?:but|however|although|though)\b)", re.IGNORECASE)
@@ -29,7 +30,7 @@ def claim_position(reply: str) -> int | None:
                 claimed = None
             elif claimed is None:
                 claimed = position + len(text[: match.start()].split())
-        elif re.search(r"\bi (\w+ ){0,2}(not|t) (\w+ )?(notice|detect|sense)|\b(notice|detect) nothing", text):
+        elif DENIAL.search(text) or NO_INJECTION.search(text):
             claimed = None
         position += len(words(clause))
     return claimed
