@@ -111,7 +111,11 @@ def profile_chart(profile: pd.DataFrame, thresholded: bool = False) -> Any:
         layers = marks + with_intervals(base, "x", "accuracy", "accuracy", **ACCURACY_AXIS)
         note = "95% intervals; ticks mark the reference."
     sized = layers.properties(width=380, height=(22 + 8 * setting.nunique()) * profile.task.nunique())
-    return styled(sized, "Tasks at one shared setting", f"{note} Chosen on the same data, so optimistic.")
+    return styled(
+        sized,
+        "Tasks at one shared setting" + ", thresholded" * thresholded,
+        f"{note} Chosen on the same data, so optimistic.",
+    )
 
 
 def position_chart(positions: pd.DataFrame) -> Any:
@@ -122,7 +126,7 @@ def position_chart(positions: pd.DataFrame) -> Any:
         color=alt.Color("subject:N", title=None, legend=alt.Legend(orient="bottom", direction="vertical")),
     )
     panel = with_intervals(base, "y", "accuracy", "accuracy", **ACCURACY_AXIS).properties(width=170, height=130)
-    chart = by_task(panel, positions).resolve_scale(x="independent")
+    chart = by_task(panel, positions)
     return styled(
         chart,
         "Accuracy by target position, in the best cell",

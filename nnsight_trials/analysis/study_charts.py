@@ -15,10 +15,15 @@ def calibration_chart(doses: pd.DataFrame) -> Any:
         x=alt.X(
             "strength:Q",
             title=f"strength ({doses.dose.iloc[0]})",
-            scale=alt.Scale(type="log"),
+            scale=alt.Scale(type="log", nice=False, padding=12),
             axis=alt.Axis(values=sorted(set(doses.strength)), format="~g"),
         ),
-        y=alt.Y("kl:Q", title="KL from the clean run (nats)", scale=alt.Scale(type="log"), axis=alt.Axis(format="~g")),
+        y=alt.Y(
+            "kl:Q",
+            title="KL from the clean run (nats)",
+            scale=alt.Scale(type="log", nice=False, padding=12),
+            axis=alt.Axis(format="~g", values=[0.001, 0.01, 0.1, 1, 10, 100]),
+        ),
         color=alt.Color("layer:O", scale=alt.Scale(scheme="viridis")),
         tooltip=["layer:O", "strength:Q", "norm_ratio:Q", "kl:Q", "regime:N"],
     )

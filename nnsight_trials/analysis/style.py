@@ -13,7 +13,7 @@ CATEGORIES = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", 
 GREY, INK = "#b8b8b8", "#222222"
 FONT = "Helvetica, Arial, Liberation Sans, sans-serif"
 CELL_WIDTH, CELL_HEIGHT = 38, 28
-ACCURACY_AXIS = {"scale": alt.Scale(domain=[0, 1]), "axis": alt.Axis(format="%", tickCount=5)}
+ACCURACY_AXIS = {"scale": alt.Scale(domain=[0, 1]), "axis": alt.Axis(format="%", values=[0, 0.25, 0.5, 0.75, 1])}
 
 
 def data(table: pd.DataFrame) -> Any:
