@@ -66,13 +66,13 @@ def patiently(call: Callable[[], T], waits: tuple[int, ...] | None = None) -> T:
     )
 
 
-def get(path: str) -> Any:
+def get(path: str, waits: tuple[int, ...] | None = None) -> Any:
     def request() -> Any:
         headers = {"ndif-api-key": CONFIG.API.APIKEY.strip()}
         return httpx.get(CONFIG.API.HOST + path, headers=headers, timeout=REQUEST_SECONDS).raise_for_status().json()
 
     try:
-        return patiently(request, BACK_OFF_SECONDS[:2])
+        return patiently(request, waits)
     except ValueError:
         raise TrialsError(f"{host()} is not an NDIF server. Check NDIF_HOST.") from None
 
@@ -84,7 +84,7 @@ def preflight(name: str) -> dict[str, Any]:
         raise TrialsError(f"A remote run needs {'a valid' if key else 'an'} NDIF API key. {KEY_ADVICE}")
     if not CONFIG.API.HOST.startswith(("http://", "https://")):
         raise TrialsError("NDIF_HOST must start with http:// or https://.")
-    get("/whoami")
+    get("/whoami", BACK_OFF_SECONDS[:2])  # a wrong address should not take half a minute to show
     deployments = get("/status").get("deployments", {}).values()
     running = sorted({str(found.get("repo_id")) for found in deployments if found.get("deployment_level") == "HOT"})
     if name.lower() not in map(str.lower, running):
