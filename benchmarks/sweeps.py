@@ -83,15 +83,18 @@ def main():
     parser.add_argument("--task", action="append")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--groups", type=int, default=2)
-    parser.add_argument("--sample", type=int, default=6, help="trials per round for the unbatched baselines")
+    parser.add_argument("--sample", type=int, default=4, help="trials per round for the unbatched baselines")
     arguments = parser.parse_args()
 
     engine = warm_engine(device="cpu")
-    plain, traced = (AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32", use_kernels=False) for _ in range(2))
+    plain = AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32", use_kernels=False)
+    traced = TransformersModel(
+        MODEL, task="text-generation", tokenizer=engine.subject.tokenizer, dtype="float32", device="cpu", dispatch=True
+    )
     rivals = {
         "a": in_process(baselines.one_hooked_pass_per_trial, plain),
         "b": in_process(baselines.batched_hooks_with_a_prefix_cache, plain),
-        "c": in_process(baselines.one_trace_per_trial, TransformersModel(traced, task="text-generation")),
+        "c": in_process(baselines.one_trace_per_trial, traced),
     } | ({"d": in_lens(arguments.lens)} if arguments.lens else {})
     flops, peak, rows = counting_flops(engine), peak_flops(), []
     for seed in range(arguments.rounds):
