@@ -11,8 +11,8 @@ import nnsight_trials as nt
 from nnsight_trials.config import Setup, Train, settle
 from nnsight_trials.engine.learner import learning
 from nnsight_trials.engine.subject import find_subject
+from nnsight_trials.experiments.checkpoints import restore
 from nnsight_trials.experiments.inputs import open_engine
-from nnsight_trials.experiments.training import restore
 from nnsight_trials.vectors.files import read_vectors
 
 V1 = SAMPLES / "v1"

@@ -13,6 +13,7 @@ import nnsight_trials as nt
 from nnsight_trials.config import Train, settle
 from nnsight_trials.engine.learner import Learner, learning
 from nnsight_trials.experiments import training
+from nnsight_trials.experiments.checkpoints import chosen
 from nnsight_trials.experiments.execution import batches
 from nnsight_trials.experiments.inputs import open_engine
 from nnsight_trials.experiments.requests import Requests
@@ -150,7 +151,7 @@ def test_misuse_is_refused(small, lesson, trained, family, tmp_path, no_weights)
 def test_a_mostly_invalid_checkpoint_is_never_chosen():
     scores = [(0, 0.9, 1), (1, 0.8, 0.4), (2, 0.5, 0.9), (3, 0.5, 1)]
     validations = [{"step": step, "score": score, "valid": valid} for step, score, valid in scores]
-    assert training.chosen(validations)["step"] == 2 and training.chosen(validations[:2]) is None
+    assert chosen(validations)["step"] == 2 and chosen(validations[:2]) is None
 
 
 def test_several_seeds_and_an_own_context_train(lesson, tmp_path):

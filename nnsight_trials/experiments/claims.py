@@ -57,7 +57,7 @@ def commit(plan: Plan, folder: RunFolder, tasks: set[str]) -> None:
         sweep = manifest["sweeps"].setdefault(name(plan), {"tasks": {}})
         sweep |= {"model": engine.subject.name, "part": plan.part, "recipe": plan.inputs.recipe, "dose": config.dose}
         sweep |= {"seed": config.seed, "setup": plan.setup, "temperature": config.temperature}
-        grid = {"layers": plan.layers, "strengths": config.strengths, "controls": config.controls}
+        grid: dict[str, list[Any]] = {"layers": plan.layers, "strengths": config.strengths, "controls": config.controls}
         for key, values in (grid | {"fast_layers": engine.survey.fast_layers}).items():
             sweep[key] = sorted({*sweep.get(key, []), *values})
         for task in (task for task in plan.tasks if task.name in tasks):

@@ -1,6 +1,5 @@
-"""LoRA training on one task, with checkpoint selection and resume."""
+"""LoRA training on one task."""
 
-import json
 import math
 import time
 from pathlib import Path
@@ -9,8 +8,6 @@ from typing import Any
 
 import pandas as pd
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file, save
 
 from ..config import Train, Training, settle
 from ..console import notice, progress
@@ -20,19 +17,17 @@ from ..engine.learner import Learner, Tensors, learning
 from ..engine.shipped.plain import Sequence
 from ..errors import TrialsError
 from ..records.folder import RunFolder
-from ..storage import check_format, digest, write_bytes, write_json
+from ..storage import digest, write_json
 from ..tasks.registry import failure, find_task
 from ..tasks.task import Task
 from . import claims
-from .execution import batches
+from .checkpoints import chosen, restore, store, validate
 from .inputs import open_engine
-from .plan import Plan
 from .requests import Requests
 from .splits import examples, refuse_overlap, split_plans
 from .sweep import File, experiment
 
 SAVE_SECONDS = 60
-MOSTLY_VALID = 0.5
 DRIFT_SENTENCES = 20
 HYPERPARAMETERS = ("strength", "epochs", "examples", "groups_per_batch", "accumulate", "learning_rate", "rank",
                    "alpha", "dropout", "validations_per_epoch", "selection_groups")  # fmt: skip
@@ -64,14 +59,8 @@ class LoraRun:
     """One fine-tune. Its adapter goes to `place` in the run folder, and its history to the manifest."""
 
     def __init__(self, config: Training, engine: Engine, task: Task, seed: int, name: str, place: str) -> None:
-        self.config, self.engine, self.task, self.seed, self.name, self.place = (
-            config,
-            engine,
-            task,
-            seed,
-            name,
-            place,
-        )
+        self.config, self.engine, self.task, self.seed = config, engine, task, seed
+        self.name, self.place = name, place
         self.training, self.selection = split_plans(config, engine, task, seed)
 
     def settings(self) -> dict[str, Any]:
@@ -183,33 +172,3 @@ def schedule(groups: list[list[Sequence]], config: Training, seed: int) -> tuple
 
 def pieces(items: list[Any], size: int) -> list[list[Any]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def validate(plan: Plan, requests: Requests) -> dict[str, float]:
-    records = [record for found, _ in batches(plan, requests) for record in found]
-    return {
-        key: sum(bool(record[column]) for record in records) / len(records)
-        for key, column in (("score", "correct"), ("valid", "valid"))
-    }
-
-
-def chosen(validations: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """The earliest best checkpoint among those that mostly answer validly. Step 0 is the base model."""
-    eligible = [found for found in validations if found["step"] and found["valid"] >= MOSTLY_VALID]
-    return max(eligible, key=lambda found: found["score"], default=None)
-
-
-def store(path: Path, learner: Learner, state: dict[str, Any], best: Tensors) -> None:
-    tensors = learner.state() | {f"best/{name}": value for name, value in best.items()}
-    write_bytes(path, save(tensors, {"format": str(FORMAT), "state": json.dumps(state)}))
-
-
-def restore(path: Path, learner: Learner) -> tuple[dict[str, Any], Tensors] | None:
-    if not path.exists():
-        return None
-    with safe_open(path, "pt") as file:
-        check_format(int(file.metadata()["format"]), FORMAT, path)
-        state = json.loads(file.metadata()["state"])
-    tensors = load_file(path)
-    learner.restore(tensors)
-    return state, {name.removeprefix("best/"): value for name, value in tensors.items() if name.startswith("best/")}

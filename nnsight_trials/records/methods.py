@@ -45,7 +45,6 @@ def methods(runs: list[dict[str, Any]]) -> str:
             f"On {sweep['model']}, the layers were {listed(map(str, sweep['layers']))}, the strengths "
             f"{listed(f'{value:g}' for value in sweep['strengths'])}, and the conditions {listed(sweep['controls'])}."
             for sweep in sweeps
-            if "layers" in sweep
         ),
         f"A concept's vector was {'; or '.join(dict.fromkeys(RECIPES[sweep['recipe']] for sweep in sweeps))}.",
         f"It was {'; or '.join(dict.fromkeys(DOSES[sweep['dose']] for sweep in sweeps))}.",
@@ -54,7 +53,7 @@ def methods(runs: list[dict[str, Any]]) -> str:
         "Intervals are 95% t-intervals with the group as the sample, or exact bounds where all groups agree.",
         "Differences are paired by group.",
     ]
-    commands = {given["command"] for run in runs for given in run.get("commands", [run])}
+    commands = {given["command"] for run in runs for given in run["commands"]}
     sentences += [PROTOCOL] * ("protocol" in commands) + [BEST_CELLS] * bool(commands - {"protocol", "calibrate"})
     sentences += [
         f"The adapter {held['name']} is a rank-{held['rank']} LoRA trained on {held['task']} at layer "
