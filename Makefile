@@ -32,6 +32,7 @@ bench: $(INSTALLED) .venv-lens/.installed
 	$(VENV)/bin/python benchmarks/sweeps.py --lens .venv-lens/bin/python
 	$(VENV)/bin/python benchmarks/scaling.py
 	$(VENV)/bin/python benchmarks/report.py
+	$(VENV)/bin/python benchmarks/precision.py
 
 bench-remote: $(INSTALLED)
 	bash tests/remote/with_server.sh python benchmarks/remote.py
