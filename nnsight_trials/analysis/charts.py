@@ -51,23 +51,27 @@ def heatmap(cells: pd.DataFrame, metric: str = "accuracy", control: str = "conce
         raise TrialsError(f"There are no cells with the control {control!r}.")
     table = table.assign(value=table[metric], subject=short(table.subject))
     several = table.subject.nunique() > 1
+    drawn = [*(field.split(":")[0] for field in TOOLTIP), *PERCENTS, "value"]
     panels = [
-        heatmap_panel(data(found), found.reference.fillna(0).iloc[0], found.dose.iloc[0]).properties(
-            title=alt.Title(task, subtitle=subject if several else "", fontSize=12, anchor="middle", offset=4)
+        heatmap_panel(
+            data(found[drawn]),
+            found.reference.fillna(0).iloc[0],
+            found.dose.iloc[0],
+            title=alt.Title(task, subtitle=subject if several else "", fontSize=12, anchor="middle", offset=4),
         )
         for task in task_order(table.task)
         for subject, found in table[table.task == task].groupby("subject")
     ]
     columns = min(table.subject.nunique(), 4) if several else PANEL_COLUMNS
-    chart = alt.concat(*panels, columns=columns, spacing=22).resolve_scale(color="independent")
+    chart = alt.concat(*panels, columns=columns, spacing=22, resolve={"scale": {"color": "independent"}})
     subtitle = "Per cent. White is the reference score, grey is unreachable and blank was not run."
     name = METRICS[metric] + ("" if control == "concept" else f", {control} control")
     return styled(chart, name if several else f"{name}: {table.subject.iloc[0]}", subtitle)
 
 
-def heatmap_panel(values: Any, reference: float, dose: str) -> Any:
+def heatmap_panel(values: Any, reference: float, dose: str, **properties: Any) -> Any:
     """`values` are rows of `cells` with the metric as `value`. The atlas reuses this with its own rows."""
-    base = alt.Chart(values).encode(
+    base = alt.Chart().encode(
         x=alt.X("layer:O", title="layer", axis=alt.Axis(labelAngle=0, ticks=False, domain=False)),
         y=alt.Y("strength:O", title=f"strength ({dose})", sort="descending", axis=alt.Axis(ticks=False, domain=False)),
         tooltip=[*TOOLTIP, *(alt.Tooltip(f"{name}:Q", format=".1%") for name in PERCENTS)],
@@ -82,7 +86,11 @@ def heatmap_panel(values: Any, reference: float, dose: str) -> Any:
         measured.transform_calculate(label="format(100 * datum.value, '.0f')")
         .mark_text(fontSize=10)
         .encode(text="label:N", color=ink(dark)),
-    ).properties(width=alt.Step(CELL_WIDTH), height=alt.Step(CELL_HEIGHT))
+        data=values,
+        width=alt.Step(CELL_WIDTH),
+        height=alt.Step(CELL_HEIGHT),
+        **properties,
+    )
 
 
 def profile_chart(profile: pd.DataFrame, thresholded: bool = False) -> Any:

@@ -12,6 +12,7 @@ DIVERGING = ["#b35806", "#f1a340", "#f7f7f7", "#67a9cf", "#08519c"]  # orange be
 CATEGORIES = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777", "#f0e442"]  # Okabe-Ito
 GREY, INK = "#b8b8b8", "#222222"
 FONT = "Helvetica, Arial, Liberation Sans, sans-serif"
+LABELS: dict[str, Any] = {"labelFontSize": 11, "titleFontSize": 11, "titleFontWeight": "normal"}
 CELL_WIDTH, CELL_HEIGHT = 38, 28
 ACCURACY_AXIS = {"scale": alt.Scale(domain=[0, 1]), "axis": alt.Axis(format="%", values=[0, 0.25, 0.5, 0.75, 1])}
 
@@ -24,16 +25,16 @@ def data(table: pd.DataFrame) -> Any:
 
 def styled(chart: Any, title: str = "", subtitle: str | list[str] = "") -> Any:
     chart = chart.properties(title=alt.Title(title, subtitle=subtitle)) if title else chart
-    return (
-        chart.configure(font=FONT, background="white")
-        .configure_view(stroke=None)
-        .configure_title(anchor="start", fontSize=14, subtitleColor="#555555", subtitleFontSize=11, offset=10)
-        .configure_axis(
-            labelFontSize=11, titleFontSize=11, titleFontWeight="normal", gridColor="#eeeeee", labelLimit=260
-        )
-        .configure_header(labelFontSize=12, labelFontWeight="bold", title=None, labelLimit=400)
-        .configure_legend(labelFontSize=11, titleFontSize=11, titleFontWeight="normal", labelLimit=360)
-        .configure_range(category=CATEGORIES)
+    # One call, because each copies the chart with all its data.
+    return chart.configure(
+        font=FONT,
+        background="white",
+        view=alt.ViewConfig(stroke=None),
+        title=alt.TitleConfig(anchor="start", fontSize=14, subtitleColor="#555555", subtitleFontSize=11, offset=10),
+        axis=alt.AxisConfig(**LABELS, gridColor="#eeeeee", labelLimit=260),
+        header=alt.HeaderConfig(labelFontSize=12, labelFontWeight="bold", title=None, labelLimit=400),
+        legend=alt.LegendConfig(**LABELS, labelLimit=360),
+        range=alt.RangeConfig(category=CATEGORIES),
     )
 
 
