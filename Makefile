@@ -35,7 +35,7 @@ bench: $(INSTALLED) .venv-lens/.installed
 	$(VENV)/bin/python benchmarks/precision.py
 
 bench-remote: $(INSTALLED)
-	bash tests/remote/with_server.sh python benchmarks/remote.py
+	bash tests/remote/with_server.sh env -u PYTHONSAFEPATH python benchmarks/remote.py
 
 # TransformerLens has requirements of its own, so it gets an environment of its own.
 .venv-lens/.installed:

@@ -1,5 +1,6 @@
 """Charts of a sweep. Each takes the table of the same name from this package."""
 
+from functools import cache
 from typing import Any
 
 import altair as alt
@@ -71,6 +72,12 @@ def heatmap(cells: pd.DataFrame, metric: str = "accuracy", control: str = "conce
 
 def heatmap_panel(values: Any, reference: float, dose: str, **properties: Any) -> Any:
     """`values` are rows of `cells` with the metric as `value`. The atlas reuses this with its own rows."""
+    size = {"width": alt.Step(CELL_WIDTH), "height": alt.Step(CELL_HEIGHT)}
+    return alt.layer(*heatmap_marks(reference, dose), data=values, **size, **properties)
+
+
+@cache
+def heatmap_marks(reference: float, dose: str) -> tuple[Any, ...]:
     base = alt.Chart().encode(
         x=alt.X("layer:O", title="layer", axis=alt.Axis(labelAngle=0, ticks=False, domain=False)),
         y=alt.Y("strength:O", title=f"strength ({dose})", sort="descending", axis=alt.Axis(ticks=False, domain=False)),
@@ -79,17 +86,13 @@ def heatmap_panel(values: Any, reference: float, dose: str, **properties: Any) -
     measured = base.transform_filter("datum.reachable")
     blocked = base.transform_filter("!datum.reachable")
     dark = f"abs(datum.value - {reference}) > {0.7 * max(reference, 1 - reference)}"
-    return alt.layer(
+    return (
         blocked.mark_rect(fill=GREY, stroke="white"),
         blocked.mark_text(text="×", color="white", fontSize=13),
         measured.mark_rect(stroke="#dddddd", strokeWidth=0.5).encode(color=diverging("value", 0, reference, 1, "")),
         measured.transform_calculate(label="format(100 * datum.value, '.0f')")
         .mark_text(fontSize=10)
         .encode(text="label:N", color=ink(dark)),
-        data=values,
-        width=alt.Step(CELL_WIDTH),
-        height=alt.Step(CELL_HEIGHT),
-        **properties,
     )
 
 

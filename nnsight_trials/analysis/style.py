@@ -24,9 +24,10 @@ def data(table: pd.DataFrame) -> Any:
 
 
 def styled(chart: Any, title: str = "", subtitle: str | list[str] = "") -> Any:
-    chart = chart.properties(title=alt.Title(title, subtitle=subtitle)) if title else chart
-    # One call, because each copies the chart with all its data.
-    return chart.configure(
+    chart = chart.copy(deep=False)  # Altair's own setters would copy every row of data
+    if title:
+        chart.title = alt.Title(title, subtitle=subtitle)
+    chart.config = alt.Config(
         font=FONT,
         background="white",
         view=alt.ViewConfig(stroke=None),
@@ -36,6 +37,7 @@ def styled(chart: Any, title: str = "", subtitle: str | list[str] = "") -> Any:
         legend=alt.LegendConfig(**LABELS, labelLimit=360),
         range=alt.RangeConfig(category=CATEGORIES),
     )
+    return chart
 
 
 def task_order(tasks: pd.Series) -> list[str]:
