@@ -155,6 +155,13 @@ def test_the_report_over_shards_equals_the_unsplit_run(grid, tmp_path, cli):
         )
 
 
+def test_a_shard_with_no_groups_says_so(small, tmp_path, capsys):
+    sizes = [len(nt.run(**small | {"groups": 1}, shard=f"{n}/2", out=tmp_path / str(n))) for n in range(2)]
+    said = capsys.readouterr().err
+    assert sorted(sizes) == [0, 5]
+    assert said.count("has no trials") == 1 and "already stored" not in said
+
+
 def test_several_models_and_fractions_of_depth(small, family):
     records = nt.run(
         **small | {"model": [family("llama"), family("gemma4")], "layers": [0.0, 0.4, 1, 1.0], "groups": 1}

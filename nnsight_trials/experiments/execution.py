@@ -61,8 +61,10 @@ def execute(plans: list[Plan], folder: RunFolder) -> None:
     for plan, count, following in zip(plans, counts, [*plans[1:], plans[-1]], strict=True):
         if count:
             _execute(plan, folder, done, count)
-        else:
+        elif any(plan.groups(task) for task in plan.tasks):
             notice(f"{claims.name(plan)}: every trial is already stored.")
+        else:
+            notice(f"{claims.name(plan)}: shard {plan.config.shard} has no trials, as shards outnumber groups.")
         if following.engine is not plan.engine:
             plan.engine.release()
     for name in parts:

@@ -73,11 +73,14 @@ class Plan:
             found = digest(found, [content(trial) for trial in self.draw(task, group)])
         return found
 
+    def groups(self, task: Task) -> range:
+        """The task's groups that fall to this shard. Each task starts on another shard, which evens out the load."""
+        index, count = map(int, self.config.shard.split("/"))
+        return range((index + int(digest(task.name), 16)) % count, self.config.groups, count)
+
     def chunks(self, task: Task, done: np.ndarray = NOTHING_DONE) -> Iterator[list[Planned]]:
         """The trials to do, in whole groups of about a job's size. What is done does not move the boundaries."""
-        index, count = map(int, self.config.shard.split("/"))
-        # Each task starts on another shard, which evens out the load.
-        groups = range((index + int(digest(task.name), 16)) % count, self.config.groups, count)
+        groups = self.groups(task)
         per_group = len(self.draw(task, 0)) * len(self.conditions[task.name])
         step, code = max(self.config.job_trials // max(per_group, 1), 1), own_code(task)
         for start in range(0, len(groups), step):
