@@ -72,27 +72,30 @@ def heatmap(cells: pd.DataFrame, metric: str = "accuracy", control: str = "conce
 
 def heatmap_panel(values: Any, reference: float, dose: str, **properties: Any) -> Any:
     """`values` are rows of `cells` with the metric as `value`. The atlas reuses this with its own rows."""
-    size = {"width": alt.Step(CELL_WIDTH), "height": alt.Step(CELL_HEIGHT)}
-    return alt.layer(*heatmap_marks(reference, dose), data=values, **size, **properties)
+    panel = heatmap_template(reference, dose).copy(deep=False)  # Altair's own setters are slow over many panels
+    for name, value in {"data": values, **properties}.items():
+        panel[name] = value
+    return panel
 
 
 @cache
-def heatmap_marks(reference: float, dose: str) -> tuple[Any, ...]:
-    base = alt.Chart().encode(
-        x=alt.X("layer:O", title="layer", axis=alt.Axis(labelAngle=0, ticks=False, domain=False)),
-        y=alt.Y("strength:O", title=f"strength ({dose})", sort="descending", axis=alt.Axis(ticks=False, domain=False)),
-        tooltip=[*TOOLTIP, *(alt.Tooltip(f"{name}:Q", format=".1%") for name in PERCENTS)],
-    )
-    measured = base.transform_filter("datum.reachable")
-    blocked = base.transform_filter("!datum.reachable")
+def heatmap_template(reference: float, dose: str) -> Any:
+    measured = alt.Chart().transform_filter("datum.reachable")
+    blocked = alt.Chart().transform_filter("!datum.reachable")
     dark = f"abs(datum.value - {reference}) > {0.7 * max(reference, 1 - reference)}"
-    return (
+    return alt.layer(
         blocked.mark_rect(fill=GREY, stroke="white"),
         blocked.mark_text(text="×", color="white", fontSize=13),
         measured.mark_rect(stroke="#dddddd", strokeWidth=0.5).encode(color=diverging("value", 0, reference, 1, "")),
         measured.transform_calculate(label="format(100 * datum.value, '.0f')")
         .mark_text(fontSize=10)
         .encode(text="label:N", color=ink(dark)),
+        width=alt.Step(CELL_WIDTH),
+        height=alt.Step(CELL_HEIGHT),
+    ).encode(
+        x=alt.X("layer:O", title="layer", axis=alt.Axis(labelAngle=0, ticks=False, domain=False)),
+        y=alt.Y("strength:O", title=f"strength ({dose})", sort="descending", axis=alt.Axis(ticks=False, domain=False)),
+        tooltip=[*TOOLTIP, *(alt.Tooltip(f"{name}:Q", format=".1%") for name in PERCENTS)],
     )
 
 
