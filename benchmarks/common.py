@@ -3,12 +3,12 @@
 import time
 from pathlib import Path
 
-from nnsight_trials.config import Sweep, settle
-from nnsight_trials.experiments.execution import execute
-from nnsight_trials.experiments.inputs import open_engine
-from nnsight_trials.experiments.plan import Plan
-from nnsight_trials.experiments.requests import Requests
-from nnsight_trials.experiments.sweep import experiment
+from nnsight_trials.settings import Sweep, settle
+from nnsight_trials.sweep.execution import execute
+from nnsight_trials.sweep.folders import experiment
+from nnsight_trials.sweep.inputs import open_engine
+from nnsight_trials.sweep.plan import Plan
+from nnsight_trials.sweep.requests import Requests
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GRID = {"model": MODEL, "layers": [3, 9, 15, 21, 27], "strengths": [1, 2, 4, 8], "task": "localise"}

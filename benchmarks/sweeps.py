@@ -17,8 +17,8 @@ from nnsight import TransformersModel
 from transformers import AutoModelForCausalLM
 
 import nnsight_trials as nt
-from nnsight_trials.config import SIX_TASKS
 from nnsight_trials.engine.kernels import OneDnnLinear
+from nnsight_trials.settings import SIX_TASKS
 
 NEAR_TIE = 1e-2
 

@@ -1,13 +1,17 @@
 """Content hashes, atomic writes and the cache folder."""
 
+import atexit
 import hashlib
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .console import notice
 from .errors import TrialsError, brief
 
 
@@ -64,3 +68,18 @@ def check_format(found: object, supported: int, what: object) -> None:
 def cache_folder() -> Path:
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("NNSIGHT_TRIALS_CACHE") or root / "nnsight-trials")
+
+
+@contextmanager
+def folder_or_scratch(out: str | Path | None) -> Iterator[Path]:
+    """Without `out`, a folder that lasts until Python exits, so that its trials can still be shown or resumed."""
+    if out:
+        yield Path(out).expanduser()
+        return
+    scratch = tempfile.mkdtemp(prefix="nnsight-trials-")
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    try:
+        yield Path(scratch)
+    except KeyboardInterrupt:
+        notice(f"Stopped. What was done is kept until Python exits: pass out={scratch!r} to resume it.")
+        raise

@@ -4,14 +4,15 @@ import numpy as np
 import pandas as pd
 from conftest import SAMPLES
 
-from nnsight_trials.config import flag
 from nnsight_trials.data.banks import locate, read_concepts, read_sentences
 from nnsight_trials.data.materials import Materials
 from nnsight_trials.data.prompts import read_prompts
+from nnsight_trials.settings import flag
 from nnsight_trials.tasks.registry import draw, find_task
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BASELINE = (SAMPLES / "baseline.txt").read_text().split()
+REPEATED = {"models", "tasks", "controls", "operations", "sites", "bands", "readouts", "trained_tasks"}
 EXAMPLES = SAMPLES.parent.parent / "examples"
 
 
@@ -27,6 +28,7 @@ def flags(settings):
     """Settings as words of a command line."""
     words = []
     for key, value in settings.items():
+        key = key.removesuffix("s") if key in REPEATED else key
         if value is True:
             words.append(flag(key))
         else:

@@ -10,13 +10,13 @@ from safetensors.torch import save_file
 from tiny import DEPTH, WIDTH
 
 import nnsight_trials as nt
-from nnsight_trials.config import Setup, Sweep, settle
 from nnsight_trials.console import said
 from nnsight_trials.data import banks, text
 from nnsight_trials.data.prompts import read_prompts
 from nnsight_trials.data.words import mentions
 from nnsight_trials.engine.subject import find_subject
-from nnsight_trials.vectors.files import read_vectors
+from nnsight_trials.interventions.vector_files import read_vectors
+from nnsight_trials.settings import Setup, Sweep, settle
 
 WORDS = ["null", "None", "1984", "NaN", "ice cream", "crème brûlée", "猫", "=1+1"]
 ROWS = [f"{word},odd" for word in WORDS]

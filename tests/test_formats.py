@@ -8,12 +8,13 @@ from conftest import SAMPLES
 from support import SMOL, assert_same_records
 
 import nnsight_trials as nt
-from nnsight_trials.config import Setup, Train, settle
-from nnsight_trials.engine.learner import learning
 from nnsight_trials.engine.subject import find_subject
-from nnsight_trials.experiments.checkpoints import restore
-from nnsight_trials.experiments.inputs import open_engine
-from nnsight_trials.vectors.files import read_vectors
+from nnsight_trials.interventions.vector_files import read_vectors
+from nnsight_trials.settings import Setup, settle
+from nnsight_trials.studies.train import Train
+from nnsight_trials.sweep.inputs import open_engine
+from nnsight_trials.training.checkpoints import restore
+from nnsight_trials.training.learner import learning
 
 V1 = SAMPLES / "v1"
 

@@ -9,10 +9,10 @@ from huggingface_hub.errors import GatedRepoError
 from support import SMOL
 
 import nnsight_trials as nt
-from nnsight_trials.config import Setup
 from nnsight_trials.engine import subject as subjects
 from nnsight_trials.engine.shipped import contexts
 from nnsight_trials.engine.tokens import answers, encode
+from nnsight_trials.settings import Setup
 
 
 def subject_of(source):

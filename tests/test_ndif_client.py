@@ -12,12 +12,12 @@ from nnsight.schema.request import RequestModel
 from support import SMOL
 
 import nnsight_trials as nt
-from nnsight_trials.config import Setup
 from nnsight_trials.engine import ndif, remote
 from nnsight_trials.engine.job import Job
 from nnsight_trials.engine.loading import weightless
 from nnsight_trials.engine.shipped.scoring import score_rows
 from nnsight_trials.engine.subject import find_subject
+from nnsight_trials.settings import Setup
 
 KEY = "secret-key-123"
 

@@ -9,7 +9,7 @@ from hooks import Hooks, gap
 from support import BASELINE, SMOL, assert_same_records, trial_of
 
 import nnsight_trials as nt
-from nnsight_trials.config import SIX_TASKS
+from nnsight_trials.settings import SIX_TASKS
 
 OTHER_TASKS = ["thought-report", "thought-report-stopped", "earlier-turn", "prefill", "compare-strength",
                "localise-2", "localise-10", "detect-token", "neutral-naming"]  # fmt: skip

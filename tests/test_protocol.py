@@ -9,11 +9,11 @@ from simulate import DEFAULTS
 from support import flags, materials
 
 import nnsight_trials as nt
-from nnsight_trials.analysis.protocol import claim
 from nnsight_trials.data.banks import locate
-from nnsight_trials.tasks import protocol as tasks
+from nnsight_trials.spans import unmark
+from nnsight_trials.studies.protocol import tasks
+from nnsight_trials.studies.protocol.verdicts import claim
 from nnsight_trials.tasks.registry import draw
-from nnsight_trials.trial import unmark
 
 # The rise in log-odds of yes on each question, or the chance of knowing the answer under each prompt.
 REPORTER = {"told": 2, "generic": 2, "controls": 0, "naming told": 0.9, "naming neutral": 0.1, "naming unrelated": 0.1,

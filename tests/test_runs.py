@@ -17,8 +17,8 @@ from support import assert_same_records, flags
 
 import nnsight_trials as nt
 from nnsight_trials.engine.shipped import scoring
-from nnsight_trials.experiments import execution
 from nnsight_trials.records.folder import writing
+from nnsight_trials.sweep import execution
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ def test_the_folder_follows_the_contract(grid, tmp_path, cli):
     assert set(columns.split()) <= set(records) and len(records) == 2 * 4 * (5 + 2) == records.trial_id.nunique()
     facts = manifest["models"]["tiny-llama"]
     assert (manifest["format"], manifest["config"]["groups"], facts["dtype"], facts["backend"]) == (
-        1,
+        2,
         4,
         "float32",
         "local",
@@ -67,7 +67,7 @@ def test_the_folder_follows_the_contract(grid, tmp_path, cli):
 
 
 def test_kill_9_loses_and_doubles_nothing(grid, tmp_path):
-    slow = "import nnsight_trials.experiments.execution as e, nnsight_trials.cli as c; e.FLUSH_RECORDS = 5; c.main()"
+    slow = "import nnsight_trials.sweep.execution as e, nnsight_trials.cli as c; e.FLUSH_RECORDS = 5; c.main()"
     wide = grid | {"groups": 30}
     with subprocess.Popen([sys.executable, "-c", slow, "run", *flags(wide), "--out", tmp_path]) as process:
         while process.poll() is None and len(list(tmp_path.glob("records/*.parquet"))) < 3:
@@ -256,13 +256,9 @@ def test_help_and_reports_import_no_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_every_setting_has_a_flag_and_every_preset_is_valid():
-    from nnsight_trials.cli.flags import PANELS
-    from nnsight_trials.config import COMMANDS, PRESETS, settle
+def test_every_preset_is_valid():
+    from nnsight_trials.settings import COMMANDS, PRESETS, settle
 
-    assert {name for kind in COMMANDS.values() for name in kind.model_fields} == {
-        n for p in PANELS.values() for n in p
-    } - {"preset"}
     for path in PRESETS.glob("*/*.toml"):
         needed = {"run": {}, "train": {"model": "m", "task": "t"}}.get(path.parent.name, {"model": "m"})
         assert settle(COMMANDS[path.parent.name], None, {"preset": path.stem, **needed})

@@ -8,7 +8,7 @@ from simulate import five_way, frame, knows
 
 from nnsight_trials import analysis
 from nnsight_trials.analysis.intervals import holm
-from nnsight_trials.config import SIX_TASKS
+from nnsight_trials.settings import SIX_TASKS
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from support import BASELINE, EXAMPLES, assert_same_records, materials
 
 import nnsight_trials as nt
 from nnsight_trials.data.banks import locate
+from nnsight_trials.spans import unmark
 from nnsight_trials.tasks.grading import NO_THOUGHT, grade_naming
 from nnsight_trials.tasks.registry import BUILT_IN, draw, find_task
 from nnsight_trials.tasks.report_grading import grade_report
-from nnsight_trials.trial import unmark
 
 STOCK = materials(locate("concepts", "builtin:test"))
 BANK = ["apple", "pineapple", "ocean", "ice cream", "cherry", "dog"]

@@ -10,15 +10,16 @@ from safetensors.torch import load_file
 from support import BASELINE, EXAMPLES, assert_same_records, flags, trial_of, widest_gap
 
 import nnsight_trials as nt
-from nnsight_trials.config import Train, settle
-from nnsight_trials.engine.learner import Learner, learning
-from nnsight_trials.experiments import training
-from nnsight_trials.experiments.checkpoints import chosen
-from nnsight_trials.experiments.execution import batches
-from nnsight_trials.experiments.inputs import open_engine
-from nnsight_trials.experiments.requests import Requests
-from nnsight_trials.experiments.splits import examples, split_plans
+from nnsight_trials.settings import settle
+from nnsight_trials.studies.train import Train
+from nnsight_trials.sweep.execution import batches
+from nnsight_trials.sweep.inputs import open_engine
+from nnsight_trials.sweep.requests import Requests
 from nnsight_trials.tasks.registry import find_task
+from nnsight_trials.training import lora as training
+from nnsight_trials.training.checkpoints import chosen
+from nnsight_trials.training.learner import Learner, learning
+from nnsight_trials.training.splits import examples, split_plans
 
 
 @pytest.fixture(scope="module")
@@ -110,8 +111,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights(lesson, trained, tmp_pat
 
 
 def test_base_adapter_base(small, trained):
-    from nnsight_trials.config import Sweep
-    from nnsight_trials.experiments.plan import Plan
+    from nnsight_trials.settings import Sweep
+    from nnsight_trials.sweep.plan import Plan
 
     configs = [settle(Sweep, None, small | {"adapter": adapter}) for adapter in (None, trained, trained, None)]
     engine = open_engine(small["model"], configs[0])

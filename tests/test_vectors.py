@@ -13,9 +13,9 @@ from support import BASELINE, materials
 
 import nnsight_trials as nt
 from nnsight_trials.data.prompts import read_prompts
-from nnsight_trials.vectors import extraction
-from nnsight_trials.vectors.controls import control_directions
-from nnsight_trials.vectors.health import health
+from nnsight_trials.interventions import extraction
+from nnsight_trials.interventions.controls import control_directions
+from nnsight_trials.interventions.health import health
 
 WIDTHS, SEEDS, ANGLES = st.integers(8, 4096), st.integers(0, 10**6), st.sampled_from([22.5, 45])
 

@@ -4,11 +4,13 @@ Every table function takes the records of one or more runs, as `nnsight_trials.l
 results, `subject` names a model with its adapter, and its setup where several would otherwise mix.
 """
 
+from importlib import import_module
+from typing import Any
+
 from .accuracy import cells, control_differences, positions, profile, variants
 from .answers import answer_distribution, outcomes, scores, wrong_guesses
 from .charts import difference_chart, heatmap, position_chart, profile_chart
 from .probes import probe
-from .protocol import verdicts
 from .selection import best_cells
 from .study_charts import transfer_heatmap
 from .training import transfer
@@ -33,3 +35,10 @@ __all__ = [
     "verdicts",
     "wrong_guesses",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The public name of a table that belongs to a study, which builds on this package and so loads after it."""
+    if name != "verdicts":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module("..studies.protocol.verdicts", __name__).verdicts

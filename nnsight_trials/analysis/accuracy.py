@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ..config import SIX_TASKS
+from ..settings import SIX_TASKS
 from .frame import CELL, GROUP, RIVAL_VARIANTS, SETTING, TASK, plain, prepared, scorable
 from .intervals import DIFFERENCE, holm, intervals
 

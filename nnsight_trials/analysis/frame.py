@@ -11,6 +11,7 @@ SETTING = ["layer", "strength"]
 TEXTS = [*RUN, "task", "variant", "control", "expected", "answer", "outcome", "scores", "grader"]
 NUMBERS = [*SETTING, *GROUP, "rotation", "group_size", "injected", "reachable", "reference", "correct", "valid",
            "choice_mass", "kl", "target_kl", "matched_kl"]  # fmt: skip
+LIGHT = ["trial_id", *TEXTS, *NUMBERS]
 
 # These compare their variants, so pooling them would mean nothing. Each counts as a task, such as "naming: told".
 RIVAL_VARIANTS = ["naming", "free-text", "salience"]

@@ -6,7 +6,7 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
-from ..config import SIX_TASKS
+from ..settings import SIX_TASKS
 
 DIVERGING = ["#b35806", "#f1a340", "#f7f7f7", "#67a9cf", "#08519c"]  # orange below, blue above
 CATEGORIES = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777", "#f0e442"]  # Okabe-Ito

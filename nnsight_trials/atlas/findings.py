@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ..analysis.intervals import ALPHA, holm
-from ..analysis.protocol import claim
 from ..records.methods import listed
+from ..studies.protocol.verdicts import claim
 from .tables import Tables
 
 CAVEAT = (

@@ -7,12 +7,11 @@ from typing import Any
 import pandas as pd
 
 from .. import analysis
-from ..analysis import protocol_measures as measures
-from ..analysis.frame import NUMBERS, SETTING, TEXTS, prepared
+from ..analysis.frame import LIGHT, SETTING, prepared
 from ..records.load import read_frame
+from ..studies.protocol import measures
 
 Tables = dict[str, pd.DataFrame]
-LIGHT = ["trial_id", *TEXTS, *NUMBERS]
 GRID_TABLES: list[Callable[[pd.DataFrame], pd.DataFrame]] = [
     analysis.best_cells,
     analysis.positions,

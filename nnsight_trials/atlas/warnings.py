@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..analysis.protocol_measures import MATCH_TOLERANCE
 from ..records.load import unfinished
 from ..records.methods import listed
+from ..studies.protocol.measures import MATCH_TOLERANCE
 from .tables import Tables
 
 LOW_MASS = 0.5

@@ -11,9 +11,10 @@ import typer
 
 import nnsight_trials as library
 
-from ..config import Calibration, Check, Detector, Protocol, Sweep, Train, Transfer, settle
 from ..console import notice
 from ..errors import TrialsError
+from ..settings import Check, Sweep, settle
+from ..studies import STUDIES, Study
 from . import display
 from .flags import with_settings
 
@@ -34,7 +35,7 @@ def finish(out: Path, no_report: bool) -> None:
 @app.command()
 def demo(out: Out = Path("runs/demo")) -> None:
     """A small real run on a 135M model, ending in a report."""
-    from ..experiments.demo import HOW_TO_READ
+    from ..commands.demo import HOW_TO_READ
 
     page = library.demo(out)
     display.line(f"\n{HOW_TO_READ}\n\nReport: {page}")
@@ -59,7 +60,7 @@ def run(
         return
     if out is None:
         raise TrialsError("Give --out, the folder for this run, or --dry-run.")
-    from ..experiments.sweep import sweep_into
+    from ..commands.run import sweep_into
 
     sweep_into(sweep, out)
     finish(out, no_report)
@@ -75,51 +76,16 @@ def check(config: Config = None, **settings: Any) -> None:
         raise TrialsError(f"These checks failed: {', '.join(failed)}.")
 
 
-@app.command()
-@with_settings(Calibration)
-def calibrate(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
-    """Measure what each strength does at each layer, and check the vectors."""
-    from ..atlas.tables import suggested_ranges
+def add_study(study: Study) -> None:
+    def command(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
+        display.frame(study.printed(study.run(settle(study.settings, config, settings), out.expanduser())))
+        finish(out, no_report)
 
-    doses = library.calibrate(config, out=out, **settings)
-    display.frame(doses[["layer", "strength", "norm_ratio", "kl", "regime"]])
-    display.frame(suggested_ranges(doses.assign(model="")).drop(columns="model"))
-    finish(out, no_report)
+    app.command(study.name, help=study.summary)(with_settings(study.settings)(command))
 
 
-@app.command()
-@with_settings(Protocol)
-def protocol(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
-    """Run the Blind Injection Protocol's five checks."""
-    verdicts = library.protocol(config, out=out, **settings)
-    display.frame(verdicts[["check", "name", "verdict", "estimate", "ci_low", "ci_high", "note"]])
-    finish(out, no_report)
-
-
-@app.command()
-@with_settings(Train)
-def train(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
-    """Train a LoRA adapter on one task."""
-    display.frame(library.train(config, out=out, **settings))
-    finish(out, no_report)
-
-
-@app.command()
-@with_settings(Transfer)
-def transfer(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
-    """Train on three tasks, and test each adapter on five."""
-    changes = library.transfer(config, out=out, **settings).query("control == 'concept'")
-    display.frame(changes[["trained_task", "task", "base", "trained", "delta", "ci_low", "ci_high", "significant"]])
-    finish(out, no_report)
-
-
-@app.command()
-@with_settings(Detector)
-def detector(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
-    """Train a detector, and test it on unseen concepts and kinds of direction."""
-    rates = library.detector(config, out=out, **settings)
-    display.frame(rates[["adapter", "direction", "detector", "hit_rate", "false_alarms", "auc"]])
-    finish(out, no_report)
+for study in STUDIES.values():
+    add_study(study)
 
 
 @app.command()

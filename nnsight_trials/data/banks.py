@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from ..console import warn
 from ..errors import TrialsError
@@ -136,3 +137,15 @@ def warn_of_bank_words(sentences: Iterable[str], bank: Bank) -> None:
 def sample_of(items: Sequence[str]) -> str:
     more = f" and {len(items) - 3} more" if len(items) > 3 else ""
     return ", ".join(map(repr, items[:3])) + more
+
+
+def concepts_of(source: Any, kind: str = "concepts") -> Bank:
+    return read_concepts(locate(kind, source))
+
+
+def sentences_of(source: Any) -> list[str]:
+    return read_sentences(locate("sentences", source))
+
+
+def pairs_of(source: Any) -> Pairs:
+    return read_pairs(locate("pairs", source))

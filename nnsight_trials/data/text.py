@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TrialsError, brief
-from ..trial import MARKS
+from ..spans import MARKS
 
 MAX_BYTES = 10_000_000
 SEPARATORS = ",;\t|"

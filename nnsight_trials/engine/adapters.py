@@ -25,7 +25,7 @@ class Adapter:
     content: str  # a hash of what the adapter computes
 
 
-def find_adapter(source: str, subject: Subject) -> Adapter:
+def find_adapter(source: str, subject: Subject, any_base: bool = False) -> Adapter:
     folder = Path(source).expanduser().resolve()
     if (folder / "adapter" / CONFIG).is_file():
         folder = folder / "adapter"  # a training run's folder
@@ -38,7 +38,7 @@ def find_adapter(source: str, subject: Subject) -> Adapter:
         raise TrialsError(f"{source} is a {config.get('peft_type')} adapter. Only LoRA is supported.")
     base = provenance.get("model") or config.get("base_model_name_or_path") or subject.name
     # A downloaded copy of a model keeps the last part of its name, but not its organisation.
-    if Path(base).name.lower() != Path(subject.name).name.lower():
+    if not any_base and Path(base).name.lower() != Path(subject.name).name.lower():
         raise TrialsError(f"The adapter {source} was trained on {base}, not on {subject.name}.")
     revision = provenance.get("revision", subject.revision)
     if base == subject.name and revision != subject.revision:

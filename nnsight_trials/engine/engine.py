@@ -9,9 +9,10 @@ from typing import Any
 import torch
 import transformers
 
-from ..config import Setup
 from ..console import notice, progress
-from ..trial import Trial, span
+from ..settings import Setup
+from ..spans import span
+from ..trial import Trial
 from .adapters import Adapter
 from .job import Finished, Job
 from .local import LocalRunner

@@ -7,8 +7,8 @@ import torch
 from nnsight import TransformersModel
 from transformers import AutoModelForCausalLM
 
-from ..config import Setup
 from ..errors import TrialsError, brief
+from ..settings import Setup
 from .kernels import use_onednn
 from .subject import Subject, loading_errors
 

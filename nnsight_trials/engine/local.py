@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 import torch
 
-from ..config import Setup
 from ..console import notice
 from ..errors import TrialsError, brief
+from ..settings import Setup
 from .adapters import Adapter
 from .job import Finished, Job, JobError, out_of_memory
 from .loading import load_module, placement, wrap

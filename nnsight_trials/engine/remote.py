@@ -13,9 +13,9 @@ from typing import Any
 import nnsight
 from nnsight.intervention.backends.remote import RemoteError
 
-from ..config import Setup
 from ..console import notice
 from ..errors import TrialsError
+from ..settings import Setup
 from ..storage import digest, read_json, write_json
 from . import ndif, shipped
 from .adapters import low_rank_pairs

@@ -11,8 +11,8 @@ from huggingface_hub.errors import GatedRepoError
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from ..config import Setup
 from ..errors import TrialsError, brief
+from ..settings import Setup
 from ..storage import digest
 from .chat import end_of_turn
 

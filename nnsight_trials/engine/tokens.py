@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from ..errors import TrialsError
-from ..trial import Injection, Trial, unmark
+from ..spans import unmark
+from ..trial import Injection, Trial
 from .chat import render
 from .subject import Subject
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..config import COMMANDS, REPEATABLE, flag
+from ..settings import COMMANDS, flag
+from ..settings.fields import about
 from .methods import methods
 from .schema import COLUMNS
 
@@ -61,12 +62,12 @@ def card(runs: list[dict[str, Any]], overview: pd.DataFrame) -> str:
 def command_line(given: dict[str, Any]) -> str:
     """A command that wrote to the folder, with each setting that is not a default."""
     words = ["nnsight-trials", given["command"]]
-    fields = COMMANDS[given["command"]].model_fields if given["command"] in COMMANDS else {}
+    kind = COMMANDS.get(given["command"])
     for key, value in given["config"].items():
-        if key not in fields or value == fields[key].default:
+        if not kind or key not in kind.model_fields or value == kind.model_fields[key].default:
             continue
-        if key in REPEATABLE:
-            words += [word for item in value for word in (flag(key), item)]
+        if about(kind, key).repeats:
+            words += [word for item in value for word in (flag(key, kind), str(item))]
         elif isinstance(value, bool):
             words.append(flag(key))
         else:

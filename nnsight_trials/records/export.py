@@ -9,8 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..config import FILE_KEYS
 from ..errors import TrialsError
+from ..settings import COMMANDS
+from ..settings.fields import about
 from ..storage import write_json
 from .card import card
 from .folder import MANIFEST
@@ -74,8 +75,9 @@ def scrubbed(manifest: dict[str, Any]) -> dict[str, Any]:
         return Path(value).name if isinstance(value, str) and value not in hub_ids else value
 
     def without_paths(given: dict[str, Any]) -> dict[str, Any]:
+        paths = {key for kind in COMMANDS.values() for key in kind.model_fields if about(kind, key).path != "never"}
         return given | {
-            "config": {key: bare(value) if key in FILE_KEYS else value for key, value in given["config"].items()}
+            "config": {key: bare(value) if key in paths else value for key, value in given["config"].items()}
         }
 
     return without_paths(manifest) | {"commands": [without_paths(given) for given in manifest["commands"]]}

@@ -71,7 +71,11 @@ class RunFolder:
         """Note that `work` is under way, and the command as a whole, so that a report can tell if it never ends."""
         count, command = int(self.shard.split("/")[1]), self.description["command"]
         with self.editing() as manifest:
-            manifest |= self.description | {"packages": {package: version(package) for package in PACKAGES}}
+            manifest |= (
+                self.description
+                | {"format": FORMAT}
+                | {"packages": {package: version(package) for package in PACKAGES}}
+            )
             unsplit = self.description | {"config": self.description["config"] | {"shard": "0/1"}}
             if unsplit not in manifest.setdefault("commands", []):
                 manifest["commands"].append(unsplit)

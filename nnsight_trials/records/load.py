@@ -70,13 +70,17 @@ def read_frame(folders: Sequence[Path], columns: Sequence[str] | None = None, **
 
 def load(*sources: Source, columns: Sequence[str] | None = None) -> pd.DataFrame:
     """The records of run folders, exports or Hub datasets, with each trial once."""
-    frame = read_frame(locate(sources), columns)
+    folders = locate(sources)
+    frame = read_frame(folders, columns)
     order = [
         name
         for name in ("model", "adapter", "task", "layer", "strength", "control", "seed", "group", "rotation")
         if name in frame
     ]
-    return frame.sort_values(order, kind="stable", na_position="first", ignore_index=True) if order else frame
+    frame = frame.sort_values(order, kind="stable", na_position="first", ignore_index=True) if order else frame
+    if len(folders) == 1:
+        frame.attrs["folder"] = str(folders[0])
+    return frame
 
 
 def unfinished(runs: Sequence[dict[str, Any]]) -> bool:

@@ -2,12 +2,14 @@
 
 import pyarrow as pa
 
-FORMAT = 1
+FORMAT = 2
 TEXT, INTEGER, NUMBER, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 TOKENS = pa.list_(pa.int32())
 EDIT = pa.struct(
-    [("concept", TEXT), ("positions", TOKENS), ("direction", TEXT), ("scale", NUMBER), ("through_reply", FLAG)]
-)
+    [("concept", TEXT), ("positions", TOKENS), ("direction", TEXT), ("scale", NUMBER), ("through_reply", FLAG),
+ ("layer", INTEGER), ("site", TEXT), ("operation", TEXT)]
+)  # fmt: skip
+READING = pa.struct([("readout", TEXT), ("read_layer", INTEGER), ("key", TEXT), ("value", NUMBER), ("clean", NUMBER)])
 
 COLUMNS = {
     "trial_id": (TEXT, "A hash of everything that defines the trial; the same on any backend"),
@@ -20,13 +22,21 @@ COLUMNS = {
     "dose": (TEXT, "What the strength measures: raw, norm or kl"),
     "seed": (INTEGER, "The seed of the stimuli and the random controls"),
     "task": (TEXT, "The task's name"),
+    "task_hash": (TEXT, "A hash of the code of a user's own task; null for a built-in one"),
+    "study": (TEXT, "The study that planned the trial; null in a plain sweep"),
+    "rival": (FLAG, "Whether the task compares its variants, so that they are never pooled"),
     "variant": (TEXT, "Which of the group's questions this is, where a task has several"),
     "layer": (INTEGER, "The block whose output was edited, from 0"),
     "strength": (NUMBER, "The strength, in the dose's units"),
     "control": (TEXT, "concept, or the control that stood in for it"),
+    "wording": (TEXT, "The name of the set of prompts"),
+    "operation": (TEXT, "What the edit does: add, noise, dropout, scale, ablate or a user's own"),
+    "site": (TEXT, "Whose output was edited: block, attention or mlp"),
+    "band": (INTEGER, "How many consecutive layers were edited, from `layer` on"),
     "group": (INTEGER, "The group's number; trials of a group share their stimuli"),
     "rotation": (INTEGER, "The trial's place in its group"),
     "group_size": (INTEGER, "How many trials the group has"),
+    "stimulus": (TEXT, "A hash of the prompt, concepts and random draws. In a cell, equal ones are the same trial"),
     "concepts": (pa.list_(TEXT), "The concept of each injection"),
     "injected": (FLAG, "False for a clean twin"),
     "reachable": (FLAG, "False if no path leads from the edit to the answer"),
@@ -40,6 +50,7 @@ COLUMNS = {
     "grader": (TEXT, "rule, or the judge behind a model-labelled grade"),
     "labels": (pa.list_(TEXT), "The choices"),
     "logprobs": (pa.list_(NUMBER), "Each choice's log-probability, summed over its spellings"),
+    "clean_logprobs": (pa.list_(NUMBER), "The same, for the same prompt without the injection"),
     "choice_mass": (NUMBER, "The total probability of the choices"),
     "top_token": (TEXT, "The likeliest next token, unconstrained"),
     "kl": (NUMBER, "KL(clean || injected) of the next token, in nats"),
@@ -51,8 +62,12 @@ COLUMNS = {
     "highlights": (pa.list_(TOKENS), "The characters of the prompt that each edit covers, as [start, end]"),
     "input_ids": (TOKENS, "The prompt's tokens"),
     "choices": (TEXT, "Each choice's token sequences, as JSON"),
-    "edits": (pa.list_(EDIT), "What was added where: scale times the vector called `direction` in directions/"),
+    "edits": (
+        pa.list_(EDIT),
+        "What was done where, in order. `direction` names a vector in directions/, or a random draw",
+    ),
     "activation": (pa.list_(pa.float32()), "The last block's output at the answer, for the external probe"),
+    "readouts": (pa.list_(READING), "What each readout measured at each layer, and without the injection (`clean`)"),
     "path": (TEXT, "fast or plain"),
 }
 SCHEMA = pa.schema([(name, kind) for name, (kind, _) in COLUMNS.items()], {"nnsight_trials_format": str(FORMAT)})

@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 
 from ..errors import TrialsError, brief
 from ..storage import check_format
-from .schema import FORMAT
+from .migration import from_format_1
+from .schema import FORMAT, SCHEMA
 
 
 def shards(folder: Path) -> list[Path]:
@@ -23,6 +24,8 @@ def read_shard(path: Path, columns: list[str] | None = None, **options: Any) -> 
         if stated is None:
             raise TrialsError(f"{path} was not written by nnsight-trials. Move it out of the folder.")
         check_format(int(stated), FORMAT, path)
-        return file.read(columns)
+        if int(stated) == FORMAT:
+            return file.read(columns)
+        return from_format_1(file, columns or SCHEMA.names, path.parent.parent)
     except (pa.ArrowException, OSError) as error:
         raise TrialsError(f"Cannot read {path}: {brief(error)} Delete it, and a rerun will redo its trials.") from None

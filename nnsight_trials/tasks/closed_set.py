@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ..errors import TrialsError
-from ..trial import Injection, Trial, span
+from ..spans import span
+from ..trial import Injection, Trial
 from .task import Group, Task, categories, numbered, positions, wording
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from ..trial import Extent, Injection, Trial, span
+from ..spans import span
+from ..trial import Extent, Injection, Trial
 from .task import Group, Task, wording
 
 YES_NO = ("Yes", "No")

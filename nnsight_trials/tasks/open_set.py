@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..trial import Extent, Injection, Trial, span
+from ..spans import span
+from ..trial import Extent, Injection, Trial
 from .grading import NO_THOUGHT, grade_naming
 from .task import Group, Task, wording
 

@@ -6,7 +6,8 @@ three variants are weighted equally, so always answering "No" scores the referen
 
 from collections.abc import Iterator
 
-from ..trial import Injection, Trial, span
+from ..spans import span
+from ..trial import Injection, Trial
 from .detect import YES_NO
 from .task import Group, Task, wording
 

@@ -11,10 +11,10 @@ from ..data.materials import Materials
 from ..errors import TrialsError, brief, unknown
 from ..storage import digest
 from ..trial import Trial
-from . import protocol
 from .closed_set import CLOSED_SET
 from .compare_strength import COMPARE_STRENGTH
 from .detect import DETECT
+from .detect_token import DETECT_TOKEN
 from .localise import LOCALISE, LOCALISE_N
 from .neutral_naming import NEUTRAL_NAMING
 from .odd_one_out import ODD_ONE_OUT, SEMANTIC_ODD_ONE_OUT
@@ -29,7 +29,7 @@ BUILT_IN = {
     for task in (
         *(DETECT, LOCALISE, ODD_ONE_OUT, SEMANTIC_ODD_ONE_OUT, CLOSED_SET, OPEN_SET),
         *(THOUGHT_REPORT, THOUGHT_REPORT_STOPPED, EARLIER_TURN, PREFILL, COMPARE_STRENGTH),
-        *(protocol.DETECT_TOKEN, NEUTRAL_NAMING, *LOCALISE_N),
+        *(DETECT_TOKEN, NEUTRAL_NAMING, *LOCALISE_N),
     )
 }
 

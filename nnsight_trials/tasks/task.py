@@ -7,7 +7,8 @@ from typing import Any
 
 from ..data.materials import Materials
 from ..errors import TrialsError
-from ..trial import Trial, span
+from ..spans import span
+from ..trial import Trial
 from .grading import Grader, grade_expected
 
 
@@ -49,6 +50,9 @@ class Task:
     `reference` is the score of a model that knows nothing. `grade` and `max_new_tokens` apply to trials
     without choices. `context` replaces the built-in tracing context. With `outlier`, each trial's last
     injection is the odd one out, and the geometry controls apply instead of the angle controls.
+
+    With `rivals`, the variants are compared and never pooled. With `ranks`, the choices are candidates that the
+    prompt does not list, so little probability on them is no fault. `caveat` follows any finding on the task.
     """
 
     name: str
@@ -59,6 +63,9 @@ class Task:
     max_new_tokens: int = 8
     context: Callable[[Any, dict[str, Any]], Any] | None = None
     outlier: bool = False
+    rivals: bool = False
+    ranks: bool = False
+    caveat: str = ""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ..trial import Extent, Trial, span
+from ..spans import span
+from ..trial import Extent, Trial
 from .open_set import twins
 from .report_grading import grade_report
 from .task import Group, Task, wording

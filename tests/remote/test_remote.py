@@ -13,8 +13,8 @@ import pytest
 from support import EXAMPLES, SMOL, assert_same_records, flags, widest_gap
 
 import nnsight_trials as nt
-from nnsight_trials.config import SIX_TASKS
 from nnsight_trials.engine import remote
+from nnsight_trials.settings import SIX_TASKS
 
 SERVER = Path(__file__).parent / "server.sh"
 COMMAND = (

@@ -1,0 +1,72 @@
+"""What a report is made from, and what it is made of. Studies write sections; the atlas only lays them out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..analysis.frame import LIGHT, prepared
+from ..records.load import manifests, read_frame
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One conclusion, in plain words. `trials` maps record columns to the values that its evidence has."""
+
+    text: str
+    trials: dict[str, Sequence[Any]] = field(default_factory=dict)
+    rank: int = 5  # the page leads with the lowest: 0 confirmed, 1 a study's verdict, 2 an effect, 5 a null, 9 a note
+    tag: str = ""  # such as "exploratory", "confirmed" or "pass"
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """`name` names its files. The page shows the `lead` columns first; with none, the table is only a file."""
+
+    name: str
+    rows: pd.DataFrame
+    lead: Sequence[str] = ()
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    intro: str = ""  # what was asked, and how to read what follows
+    findings: Sequence[Finding] = ()  # these also head the page
+    details: Sequence[Finding] = ()  # these appear only here, such as each check of a protocol
+    charts: dict[str, Any] = field(default_factory=dict)  # file name to Altair chart
+    tables: Sequence[Table] = ()
+    warnings: Sequence[str] = ()
+    methods: Sequence[str] = ()
+    leads: bool = False  # whether it comes before the heatmaps
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The runs behind a report."""
+
+    folders: list[Path]
+
+    @cached_property
+    def runs(self) -> list[dict[str, Any]]:
+        """Their manifests."""
+        return manifests(self.folders)
+
+    @cached_property
+    def records(self) -> pd.DataFrame:
+        """Every trial, with the columns that most tables need."""
+        return read_frame(self.folders, LIGHT)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """The records, made ready for statistics."""
+        return prepared(self.records)
+
+    def read(self, *heavy: str, **only: Sequence[Any]) -> pd.DataFrame:
+        """The records whose columns hold one of the values in `only`, with the `heavy` columns too."""
+        return read_frame(self.folders, list(dict.fromkeys([*LIGHT, *heavy])), **only)

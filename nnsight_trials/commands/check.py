@@ -1,0 +1,102 @@
+"""The preflight: will this model give trustworthy trials?"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..engine.engine import Engine
+from ..engine.shipped.scoring import score_rows
+from ..engine.tokens import answers, encode
+from ..interventions.doses import Direction, tensors
+from ..settings import Check, File, settle
+from ..settings.keywords import takes
+from ..sweep.inputs import open_engine
+from ..sweep.plan import Plan
+from ..sweep.results import scored
+from ..trial import Trial
+
+LOW_MASS = 0.5
+Finding = tuple[str, str, str]  # check, status, detail
+
+
+@takes(Check)
+def check(config: File = None, /, **settings: Any) -> pd.DataFrame:
+    """One row per check, with a `status` of ok, warning or failed. Injected tokens are shown ⟦like this⟧."""
+    setup = settle(Check, config, settings)
+    engine = open_engine(setup.model, setup)
+    plan = Plan(setup.sweep(models=[setup.model], tasks=["localise"], layers=setup.layers, groups=2), engine)
+    plan.count()
+    trials = [plan.draw(plan.tasks[0], group)[2 * group] for group in range(2)]
+    engine.prepare(list(range(engine.subject.depth)))
+    findings = [*prompt_findings(engine, trials[0]), *pass_findings(plan, trials), *layer_findings(engine)]
+    return pd.DataFrame(findings, columns=["check", "status", "detail"])
+
+
+def prompt_findings(engine: Engine, trial: Trial) -> list[Finding]:
+    prompt, bos = encode(engine.subject, trial), engine.subject.tokenizer.bos_token_id
+    positions = prompt.positions(trial.injections[0])
+    start, end = prompt.offsets[positions[0]][0], prompt.offsets[positions[-1]][1]
+    # Some templates open every turn with the BOS token, so only the leading ones count.
+    count = next(place for place, token in enumerate(prompt.ids) if token != bos)
+    return [
+        ("prompt", "ok", f"{prompt.text[:start]}⟦{prompt.text[start:end]}⟧{prompt.text[end:]}"),
+        ("BOS tokens", "ok" if count <= 1 else "failed", f"{count} at the start of {len(prompt.ids)} tokens"),
+    ]
+
+
+def pass_findings(plan: Plan, trials: list[Trial]) -> list[Finding]:
+    """Real prompts of different lengths, with a random direction of each layer's typical norm."""
+    engine, subject, survey = plan.engine, plan.engine.subject, plan.engine.survey
+    draw = np.random.default_rng(0).standard_normal(subject.width, dtype=np.float32)
+    direction = Direction.of(draw / np.linalg.norm(draw))
+
+    def row(trial: Trial, layer: int, scale: float | None) -> dict[str, Any]:
+        prompt = encode(subject, trial)
+        found = answers(subject, prompt, trial)
+        edits = () if scale is None else ((prompt.positions(trial.injections[0]), direction.key, scale, False),)
+        return {
+            "ids": prompt.ids,
+            "reference": prompt.ids,
+            "layer": layer,
+            "edits": edits,
+            "stems": found.stems,
+            "picks": found.picks,
+        }
+
+    rows = [row(trials[0], plan.layers[0], None), row(trials[0], plan.layers[0], 0.0)]
+    rows += [row(trial, layer, survey.stream["norms"][layer]) for layer in plan.layers for trial in trials]
+    options: dict[str, Any] = {"directions": tensors([direction]), "adapter": plan.inputs.adapter}
+    ways: list[dict[str, Any]] = [{}, {"fast_layers": []}, {"fast_layers": [], "batch_tokens": 1}]
+    usual, batched, single = (engine.gather(score_rows, rows, **options, **way) for way in ways)
+
+    def agreement(name: str, these: list[Any], those: list[Any]) -> Finding:
+        gap = max(np.abs(np.subtract(a["picks"], b["picks"])).max() for a, b in zip(these, those, strict=True))
+        return (name, "ok" if gap <= survey.tolerance else "failed", f"log-probabilities differ by {gap:.1e} at most")
+
+    forms = answers(subject, encode(subject, trials[0]), trials[0])
+    clean, moved = scored(forms, None, usual[0], subject.tokenizer), max(result["kl"] for result in usual[2:])
+    tokens = ", ".join(f"{label}: {[list(form) for form in found]}" for label, found in forms.forms.items())
+    mass = f"{tokens}. Their mass is {clean['choice_mass']:.2f}, and the top token is {clean['top_token']!r}"
+    return [
+        ("answer tokens", "ok" if clean["choice_mass"] >= LOW_MASS else "warning", mass),
+        agreement("zero dose", usual[:1], usual[1:2]),
+        ("an edit moves the output", "ok" if moved > 1e-6 else "failed", f"KL up to {moved:.2g} nats"),
+        agreement("batched against single", batched, single),
+        agreement("fast against plain", usual, single),
+    ]
+
+
+def layer_findings(engine: Engine) -> list[Finding]:
+    survey = engine.survey
+    slow = [layer for layer in sorted(survey.layers) if layer not in survey.fast_layers]
+    blocked = [layer for layer, facts in sorted(survey.layers.items()) if not facts.reachable]
+    where = f"{engine.runner.facts['backend']}, {survey.stream['dtype']}"
+    return [
+        (
+            "path",
+            "warning" if slow else "ok",
+            f"{f'plain at layers {slow}' if slow else 'fast at every layer'} ({where})",
+        ),
+        ("unreachable layers", "ok" if len(blocked) < len(survey.layers) else "failed", str(blocked)),
+    ]

@@ -1,1 +1,0 @@
-"""The public commands. Each joins tasks, vectors, the engine and records."""

@@ -1,0 +1,1 @@
+"""What is done to the activations: operations, directions and their controls, and doses."""

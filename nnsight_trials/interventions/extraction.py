@@ -1,0 +1,95 @@
+"""Concept vectors from the model's own activations, kept in the cache folder as safetensors."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from ..data.banks import Pairs
+from ..engine.engine import Engine
+from ..engine.shipped.reading import read_last_tokens
+from ..engine.tokens import check_length, encode
+from ..spans import span
+from ..storage import cache_folder, digest, write_bytes
+from ..trial import Injection, Trial
+
+FORMAT = 1
+EVERY_LAYER_BYTES = 10**9
+
+Vectors = dict[int, dict[str, np.ndarray]]  # layer to concept to vector
+Probe = tuple[str, bool]  # a marked user turn, and whether to read the prompt's last token instead
+Contrast = dict[str, tuple[tuple[Probe, ...], tuple[Probe, ...]]]  # concept to (added, subtracted)
+
+
+def by_recipe(recipe: str, templates: list[str], bank: Sequence[str], baseline: Sequence[str]) -> Contrast:
+    def probes(concept: str) -> tuple[Probe, ...]:
+        if recipe == "six-task":
+            return tuple((span("text", template.format(concept=concept)), False) for template in templates)
+        return ((templates[0].format(concept=span("text", concept)), recipe == "last-token"),)
+
+    subtracted = tuple(probe for word in (baseline if recipe == "six-task" else bank) for probe in probes(word))
+    return {concept: (probes(concept), subtracted) for concept in bank}
+
+
+def by_pairs(pairs: Pairs) -> Contrast:
+    def side(texts: list[tuple[str, str]], number: int) -> tuple[Probe, ...]:
+        return tuple((span("text", pair[number]), False) for pair in texts)
+
+    return {concept: (side(texts, 0), side(texts, 1)) for concept, texts in pairs.items()}
+
+
+def extract(engine: Engine, contrast: Contrast, layers: list[int]) -> Vectors:
+    """Each concept's mean activation minus its baseline's, on the base model. Not normalised."""
+    subject = engine.subject
+    sides = {id(side): side for pair in contrast.values() for side in pair}
+    hashes = {key: digest(side) for key, side in sides.items()}
+    words = [(concept, hashes[id(added)], hashes[id(taken)]) for concept, (added, taken) in contrast.items()]
+    key = digest(subject.name, subject.revision, engine.survey.stream["dtype"], engine.setup.remote, words)
+    folder = cache_folder() / f"vectors-v{FORMAT}" / key
+    found = {layer: kept for layer in layers if (kept := _kept(folder, layer))}
+    if missing := [layer for layer in layers if layer not in found]:
+        probes = list(dict.fromkeys(probe for side in sides.values() for probe in side))
+        # Further layers cost nothing locally, but a server would have to send them.
+        if not engine.setup.remote and len(probes) * subject.depth * subject.width * 4 < EVERY_LAYER_BYTES:
+            missing = list(range(subject.depth))
+        rows = [{"ids": _tokens(engine, probe)} for probe in probes]
+        read = dict(zip(probes, engine.gather(read_last_tokens, rows, "vectors", layers=missing), strict=True))
+        means = {key: mean([read[probe] for probe in side]) for key, side in sides.items()}
+        for place, layer in enumerate(missing):
+            vectors = {
+                concept: (means[id(added)][place] - means[id(taken)][place]).astype(np.float32)
+                for concept, (added, taken) in contrast.items()
+            }
+            _keep(folder, layer, vectors, subject.name)
+            found.setdefault(layer, vectors)
+    return {layer: found[layer] for layer in layers}
+
+
+def mean(activations: list[Any]) -> Any:
+    return np.mean([activation.numpy() for activation in activations], axis=0, dtype=np.float64)
+
+
+def _tokens(engine: Engine, probe: Probe) -> tuple[int, ...]:
+    """The prompt up to the token that is read; what follows cannot affect it."""
+    text, at_end = probe
+    prompt = encode(engine.subject, Trial(text))
+    check_length(engine.subject, prompt, 0, "vector")
+    return prompt.ids if at_end else prompt.ids[: prompt.positions(Injection("", "text"))[-1] + 1]
+
+
+def _kept(folder: Path, layer: int) -> dict[str, np.ndarray]:
+    try:
+        stored = load_file(folder / f"layer-{layer}.safetensors")
+    except (OSError, SafetensorError):
+        return {}
+    return {name.partition("/")[2]: vector for name, vector in stored.items()}
+
+
+def _keep(folder: Path, layer: int, vectors: dict[str, np.ndarray], model: str) -> None:
+    """In a layout that `--vectors` reads too."""
+    named = {f"{layer}/{concept}": vector for concept, vector in vectors.items()}
+    metadata = {"format": str(FORMAT), "layers": "outputs", "model": model}
+    write_bytes(folder / f"layer-{layer}.safetensors", save(named, metadata))

@@ -1,0 +1,7 @@
+"""Each setting is declared once. Its flag, TOML key, keyword and line in the docs come from that."""
+
+from .fields import flag
+from .reading import PRESETS, File, settle
+from .shared import COMMANDS, SIX_TASKS, Check, Setup, Sweep
+
+__all__ = ["COMMANDS", "PRESETS", "SIX_TASKS", "Check", "File", "Setup", "Sweep", "flag", "settle"]

@@ -1,0 +1,157 @@
+"""The settings that every command takes, and those of a sweep. A study adds its own in its folder."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+
+from .fields import (
+    MATERIALS,
+    WHERE,
+    About,
+    AnyNumber,
+    Count,
+    LayerList,
+    Many,
+    PathText,
+    Seed,
+    Shard,
+    Source,
+    Word,
+    checked,
+)
+
+SIX_TASKS = ["detect", "localise", "odd-one-out", "semantic-odd-one-out", "closed-set", "open-set"]
+MAX_GROUPS = 100_000
+COMMANDS: dict[str, type["Setup"]] = {}  # filled as each command's settings are defined
+
+
+def material(text: str, hint: str = "Items") -> About:
+    return About(text, hint, MATERIALS, "always")
+
+
+def part(text: str, hint: str, repeats: bool = True) -> About:
+    return About(text, hint, path="unless a name", repeats=repeats)
+
+
+Site = Word[Literal["block", "attention", "mlp"]]
+OneModel = Annotated[Source, part("A Hub id or a model folder; in Python, also a loaded model.", "Subject", False)]
+Tasks = Annotated[Many[Source], part("A task's name, or a .py file.", "Many[Task | Name]")]
+Layers = Annotated[
+    LayerList, About("Blocks from 0, as 3,9,15, or fractions of depth, as 0.25,0.5. So 1.0 is the last.", "Numbers")
+]
+STRENGTHS = About("How hard to push, such as 1,2,4. The dose and the operation give the units.", "Numbers")
+Strengths = Annotated[Many[FiniteFloat], STRENGTHS]
+Groups = Annotated[
+    int, Field(ge=1, le=MAX_GROUPS), About("Groups per task. A group is a few trials that share stimuli.", "int")
+]
+Dose = Annotated[
+    Word[Literal["raw", "norm", "kl"]],
+    About("What a strength measures: raw (times the vector), norm (times the typical norm) or kl (nats).", "Dose"),
+]
+RecipeName = Annotated[
+    Source,
+    About("How vectors are made: six-task, last-token, word, or your own.", "Part", MATERIALS, "unless a name"),
+]
+
+
+class Setup(BaseModel):
+    """How the model runs, and what its vectors and trials are made from. Every command takes these."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+    command: ClassVar[str]
+
+    dose: Dose = "raw"
+    seed: Annotated[Seed, About("Seeds the stimuli and every random draw.", "int")] = 0
+    adapter: Annotated[
+        PathText | None, About("The folder of a LoRA adapter or a trained vector.", "Name", path="always")
+    ] = None
+    temperature: Annotated[FiniteFloat, Field(ge=0), About("0 is greedy. Sampling is seeded.", "float")] = 0
+    max_new_tokens: Annotated[int | None, Field(ge=1, le=4096), About("Overrides each task's reply length.", "int")] = (
+        None
+    )
+
+    concepts: Annotated[Source, material("The concepts to inject: a file or, in Python, a list.")] = None
+    baseline: Annotated[Source, material("The words that the six-task recipe subtracts.")] = "builtin:study"
+    sentences: Annotated[Source, material("The neutral sentences that carry injections.")] = "builtin:test"
+    prompts: Annotated[Source, material("A TOML file that overrides built-in prompts.", "Prompts")] = None
+    recipe: RecipeName = "six-task"
+    vectors: Annotated[Source, material("Your own vectors: a file, a folder or a glob.", "Vectors")] = None
+    vector_layers: Annotated[
+        Word[Literal["inputs", "outputs"]] | None,
+        About("Whether those vectors' layers count block inputs or outputs.", "str", MATERIALS),
+    ] = None
+    pairs: Annotated[Source, material("Contrast pairs to build vectors from.")] = None
+
+    revision: Annotated[str | None, About("The model's branch or commit.", "str", WHERE)] = None
+    trust_remote_code: Annotated[bool, About("Let the model's repository run its own code.", "bool", WHERE)] = False
+    any_base: Annotated[bool, About("Use the adapter even if it names another base model.", "bool", WHERE)] = False
+    dtype: Annotated[
+        Word[Literal["float32", "bfloat16", "float16"]] | None,
+        About("float32, bfloat16 or float16. By default bfloat16 on CUDA, else float32.", "str", WHERE),
+    ] = None
+    device: Annotated[
+        Word[str] | None, About("cpu, cuda, mps, or auto for several GPUs. By default the best found.", "str", WHERE)
+    ] = None
+    batch_tokens: Annotated[
+        Count | None, About("Tokens per forward pass. It halves whenever memory runs out.", "int", WHERE)
+    ] = None
+    plain: Annotated[bool, About("Use one full pass per trial instead of the fast path.", "bool", WHERE)] = False
+    remote: Annotated[bool, About("Run on NDIF.", "bool", WHERE)] = False
+    max_jobs: Annotated[int, Field(ge=1, le=16), About("NDIF jobs in flight.", "int", WHERE)] = 2
+    job_trials: Annotated[Count, About("The most trials in one job.", "int", WHERE)] = 500
+    job_timeout: Annotated[FiniteFloat, Field(gt=0), About("Seconds to wait for one NDIF job.", "float", WHERE)] = 3600
+    shard: Annotated[Shard, About("Run part I of N, as I/N, with I from 0.", "str", WHERE)] = "0/1"
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        if "command" in vars(cls):
+            COMMANDS[cls.command] = cls
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.vectors is not None and self.pairs is not None:
+            raise ValueError("give `vectors` or `pairs`, not both")
+        if self.remote and (self.dtype or self.device):
+            raise ValueError("NDIF chooses the dtype and device, so leave both out of a remote run")
+        return self
+
+    def sweep(self, **grid: Any) -> "Sweep":
+        """A sweep with these shared settings."""
+        return checked(Sweep, {key: getattr(self, key) for key in Setup.model_fields} | grid)
+
+
+OPERATIONS = "add, noise, dropout, scale, ablate, or your own."
+SITES = "Whose output is edited: block, attention or mlp."
+BANDS = "Edit this many consecutive layers, from the layer on."
+WORDINGS = "original, prefilled, explained, irrelevant, or a prompts file."
+CONTROLS = "concept, angle-22.5, angle-45, geometry-22.5, geometry-45, random, random-kl, text, or your own."
+
+
+class Sweep(Setup):
+    command = "run"
+
+    models: Annotated[Many[Source], part("A Hub id or a model folder; in Python, also a loaded model.", "Subjects")]
+    tasks: Tasks = SIX_TASKS
+    layers: Layers = [0.1, 0.3, 0.5, 0.7, 0.9]
+    strengths: Strengths = [1, 2, 4, 8]
+    groups: Groups = 25
+    controls: Annotated[Many[Source], part(CONTROLS, "Many[Part]")] = ["concept"]
+    wordings: Annotated[Many[Source], part(WORDINGS, "Many[Name]")] = ["original"]
+    operations: Annotated[Many[Source], part(OPERATIONS, "Many[Part]")] = ["add"]
+    sites: Annotated[Many[Site], About(SITES, "Many[str]", repeats=True)] = ["block"]
+    bands: Annotated[Many[Count], About(BANDS, "Many[int]", repeats=True)] = [1]
+    readouts: Annotated[AnyNumber[Source], part("Also measure: lens, cosine, or your own.", "Many[Part]")] = []
+    read_layers: Annotated[LayerList | None, About("The layers of the readouts. By default all.", "Numbers")] = None
+
+    @model_validator(mode="after")
+    def _reachable_kl(self) -> Self:
+        if self.dose == "kl" and min(self.strengths) < 0:
+            raise ValueError("under the kl dose a strength is a KL in nats, so it cannot be negative")
+        return self
+
+
+class Check(Setup):
+    command = "check"
+
+    model: OneModel
+    layers: Layers = [0.0, 0.25, 0.5, 0.75, 1.0]

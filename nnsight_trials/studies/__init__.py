@@ -1,0 +1,16 @@
+"""Studies: experiments with settings, sweeps, tables and findings of their own. Each is one folder."""
+
+from importlib import import_module
+
+from .study import Study
+
+FOLDERS = (
+    "calibration",
+    "protocol",
+    "train",
+    "transfer",
+    "detector",
+)
+STUDIES: dict[str, Study] = {
+    study.name: study for study in (import_module(f".{folder}", __name__).STUDY for folder in FOLDERS)
+}

@@ -1,0 +1,29 @@
+"""Dose tables: how hard each strength pushes at each layer, and whether the vectors are sound."""
+
+from typing import Annotated
+
+from pydantic import FiniteFloat
+
+from ...settings.fields import About, Count, Many, Source
+from ...settings.shared import BANDS, OPERATIONS, SITES, Layers, OneModel, Setup, Site, part
+from ..study import Study
+
+
+class Calibration(Setup):
+    command = "calibrate"
+
+    model: OneModel
+    layers: Layers = [0.1, 0.3, 0.5, 0.7, 0.9]
+    strengths: Annotated[Many[FiniteFloat], About("By default, a series that suits the dose.", "Numbers")] = []
+    operations: Annotated[Many[Source], part(OPERATIONS, "Many[Part]")] = ["add"]
+    sites: Annotated[Many[Site], About(SITES, "Many[str]", repeats=True)] = ["block"]
+    bands: Annotated[Many[Count], About(BANDS, "Many[int]", repeats=True)] = [1]
+    sample: Annotated[Count, About("How many concepts to calibrate on.", "int")] = 8
+
+
+STUDY = Study(
+    Calibration,
+    "Measure what each strength does at each layer, and check the vectors.",
+    "each setting's norm ratio and KL, and whether that is no effect, usable or incoherent",
+    lambda doses: doses[["layer", "strength", "norm_ratio", "kl", "regime"]],
+)

@@ -1,0 +1,34 @@
+"""The Blind Injection Protocol: five checks of what may be claimed about a model's self-reports."""
+
+from typing import Annotated, Literal
+
+from ...settings.fields import About, Count, Many, Word
+from ...settings.shared import Dose, Groups, Layers, OneModel, RecipeName, Setup, Strengths
+from ..study import Study
+
+
+class Protocol(Setup):
+    command = "protocol"
+
+    model: OneModel
+    recipe: RecipeName = "last-token"
+    dose: Dose = "norm"
+    layers: Layers = [0.125, 0.25, 0.375, 0.5, 0.64, 0.77]
+    strengths: Strengths = [0.2, 0.4, 0.8]
+    controls: Annotated[
+        Many[Word[Literal["concept", "random", "random-kl"]]],
+        About("concept, random or random-kl.", "Many[str]", repeats=True),
+    ] = ["concept", "random", "random-kl"]
+    wordings: Annotated[Count, About("How many paraphrases of each question.", "int")] = 3
+    groups: Groups = 30
+    salience_groups: Annotated[Count, About("Groups for check 4.", "int")] = 30
+    free_text_groups: Annotated[Count, About("Groups of free text.", "int")] = 10
+    probe_groups: Annotated[Count, About("Groups for the external probe.", "int")] = 100
+
+
+STUDY = Study(
+    Protocol,
+    "Run the Blind Injection Protocol's five checks.",
+    "one verdict per check",
+    lambda verdicts: verdicts[["check", "name", "verdict", "estimate", "ci_low", "ci_high", "note"]],
+)

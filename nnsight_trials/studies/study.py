@@ -1,0 +1,52 @@
+"""What a study is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..settings import File, Setup, settle
+from ..settings.keywords import takes
+from ..storage import folder_or_scratch
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ..atlas.section import Section, Stored
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study's folder has its settings in `__init__.py`, and two halves that are imported when needed.
+
+    `running.py` has `run(config, out)`, which returns the main table. `reporting.py` has `sections(stored)`,
+    and imports no torch. The command, its flags and the Python function all come from this record.
+    """
+
+    settings: type[Setup]
+    summary: str  # the command's line of help
+    returns: str  # what the function's table holds
+    printed: Callable[["pd.DataFrame"], "pd.DataFrame"] = lambda table: table  # what a terminal shows of it
+
+    @property
+    def name(self) -> str:
+        return self.settings.command
+
+    def run(self, config: Setup, out: Path) -> "pd.DataFrame":
+        table = import_module(".running", self.settings.__module__).run(config, out)
+        table.attrs["folder"] = str(out)
+        return table
+
+    def sections(self, stored: "Stored") -> list["Section"]:
+        return list(import_module(".reporting", self.settings.__module__).sections(stored))
+
+    def function(self) -> Callable[..., "pd.DataFrame"]:
+        def study(config: File = None, /, *, out: File = None, **settings: Any) -> "pd.DataFrame":
+            chosen = settle(self.settings, config, settings)
+            with folder_or_scratch(out) as folder:
+                return self.run(chosen, folder)
+
+        study.__name__ = study.__qualname__ = self.name
+        study.__doc__ = f"{self.summary} Returns {self.returns}."
+        return takes(self.settings)(study)

@@ -1,0 +1,143 @@
+"""Which trials a sweep has on one model, and which of them are still to do. No weights are needed."""
+
+import inspect
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..console import notice
+from ..engine.engine import Engine
+from ..engine.tokens import answers, check_length, encode
+from ..errors import TrialsError
+from ..interventions.controls import applies
+from ..records.folder import NOTHING_DONE, id_numbers
+from ..settings import Sweep
+from ..storage import digest
+from ..tasks.registry import draw, failure, find_task
+from ..tasks.task import Task
+from ..trial import Condition, Trial
+from .inputs import read_inputs
+
+
+class Planned(NamedTuple):
+    id: str
+    trial: Trial
+    condition: Condition
+    group: int
+    rotation: int
+    group_size: int
+
+
+class Plan:
+    def __init__(self, config: Sweep, engine: Engine, part: str = "run", study: str | None = None) -> None:
+        """`part` names this sweep among those that share a folder. A `study` judges its trials by its own rules."""
+        self.config, self.engine, self.part, self.study = config, engine, part, study
+        self.tasks = [find_task(task) for task in config.tasks]
+        if len({task.name for task in self.tasks}) < len(self.tasks):
+            raise TrialsError("Two of the tasks have the same name. Give each task once.")
+        self.layers = engine.subject.layers(config.layers)
+        self.inputs = read_inputs(config, engine, self.layers)
+        self.identity = digest(self.inputs.identity)
+        # The recipe has a column of its own, so that runs which differ only in it can be told.
+        self.setup = digest(self.inputs.identity | {"recipe": None})
+        self.conditions = {task.name: self._conditions(task) for task in self.tasks}
+        if not any(self.conditions.values()):
+            raise TrialsError("None of these controls applies to these tasks. Add the control `concept`.")
+
+    def _conditions(self, task: Task) -> list[Condition]:
+        trials, config = self.draw(task, 0), self.config
+        controls = [control for control in config.controls if applies(control, task.outlier, trials)]
+        if skipped := [control for control in config.controls if control not in controls]:
+            notice(f"Skipping for {task.name}, where they do not apply: {', '.join(skipped)}.", once=True)
+        # Adding 0.0 makes -0.0 and 0 one strength.
+        strengths = list(dict.fromkeys(strength + 0.0 for strength in config.strengths))
+        return [Condition(layer, s, control) for layer in self.layers for control in controls for s in strengths]
+
+    def draw(self, task: Task, group: int) -> list[Trial]:
+        return draw(task, group, self.config.seed, self.inputs.materials)
+
+    def max_new_tokens(self, task: Task) -> int:
+        return self.config.max_new_tokens or task.max_new_tokens
+
+    @cached_property
+    def _shared(self) -> str:
+        subject, adapter = self.engine.subject, self.inputs.adapter
+        return digest(subject.name, subject.revision, adapter and adapter.content, self.identity, self.config.seed)
+
+    def fingerprint(self, task: Task, groups: int) -> str:
+        """Changes if the task's first `groups` groups, or its own context, do."""
+        found = own_code(task)
+        for group in range(groups):
+            found = digest(found, [content(trial) for trial in self.draw(task, group)])
+        return found
+
+    def groups(self, task: Task) -> range:
+        """The task's groups that fall to this shard. Each task starts on another shard, which evens out the load."""
+        index, count = map(int, self.config.shard.split("/"))
+        return range((index + int(digest(task.name), 16)) % count, self.config.groups, count)
+
+    def chunks(self, task: Task, done: np.ndarray = NOTHING_DONE) -> Iterator[list[Planned]]:
+        """The trials to do, in whole groups of about a job's size. What is done does not move the boundaries."""
+        groups = self.groups(task)
+        per_group = len(self.draw(task, 0)) * len(self.conditions[task.name])
+        step, code = max(self.config.job_trials // max(per_group, 1), 1), own_code(task)
+        for start in range(0, len(groups), step):
+            chunk = [planned for group in groups[start : start + step] for planned in self._group(task, group, code)]
+            ids = id_numbers([planned.id for planned in chunk])
+            stored = np.searchsorted(done, ids, "right") > np.searchsorted(done, ids, "left")
+            if chunk := [planned for planned, skip in zip(chunk, stored, strict=True) if not skip]:
+                yield chunk
+
+    def _group(self, task: Task, group: int, code: str) -> Iterator[Planned]:
+        trials = self.draw(task, group)
+        hashes = [digest(self._shared, task.name, code, group, n, content(trial)) for n, trial in enumerate(trials)]
+        for condition in self.conditions[task.name]:
+            for rotation, trial in enumerate(trials):
+                yield Planned(digest(hashes[rotation], condition), trial, condition, group, rotation, len(trials))
+
+    def count(self, done: np.ndarray = NOTHING_DONE) -> tuple[int, int]:
+        """The trials and jobs to do. Every prompt is checked on the way."""
+        trials = jobs = 0
+        for task in self.tasks:
+            for chunk in self.chunks(task, done):
+                trials += len(chunk)
+                jobs += -(-len(chunk) // self.config.job_trials)
+                for planned in {(planned.group, planned.rotation): planned for planned in chunk}.values():
+                    self._check(task, planned)
+        return trials, jobs
+
+    def _check(self, task: Task, planned: Planned) -> None:
+        subject, trial = self.engine.subject, planned.trial
+        try:
+            prompt = encode(subject, trial)
+            check_length(subject, prompt, 0 if trial.choices else self.max_new_tokens(task), task.name)
+            for injection in trial.injections:
+                prompt.positions(injection)
+            if trial.choices:
+                check_length(subject, prompt, len(answers(subject, prompt, trial).stems[-1]), task.name)
+        except ValueError as error:
+            raise failure(task, f"group {planned.group}, trial {planned.rotation}", error) from error
+
+
+def content(trial: Trial) -> list[object]:
+    """Field by field, so that a field added in a later release leaves stored ids as they are."""
+    choices = (
+        [(label, list(forms)) for label, forms in trial.choices.items()]
+        if hasattr(trial.choices, "items")
+        else list(trial.choices)
+    )
+    injections = [(one.concept, one.span, one.extent, float(one.weight)) for one in trial.injections]
+    matching = [getattr(trial, name, "") for name in ("original", "edited")]
+    return [trial.turns, injections, trial.expected, choices, trial.prefill, trial.system, trial.variant, *matching]
+
+
+def own_code(task: Task) -> str:
+    try:
+        source = inspect.getsource(task.context) if task.context else ""
+    except (OSError, TypeError):
+        raise TrialsError(
+            f"nnsight needs the source of {task.name}'s context. Define it in a file or a notebook."
+        ) from None
+    return digest(source, task.max_new_tokens, task.outlier)

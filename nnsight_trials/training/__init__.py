@@ -1,0 +1,1 @@
+"""Teaching a model a task: the learner, its data and its checkpoints."""

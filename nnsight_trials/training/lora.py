@@ -1,0 +1,149 @@
+"""LoRA training on one task."""
+
+import math
+import time
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import torch
+
+from ..console import notice, progress
+from ..engine.adapters import FORMAT, PROVENANCE
+from ..engine.engine import Engine
+from ..engine.shipped.plain import Sequence
+from ..errors import TrialsError
+from ..records.folder import RunFolder
+from ..storage import digest, write_json
+from ..sweep import claims
+from ..sweep.requests import Requests
+from ..tasks.registry import failure
+from ..tasks.task import Task
+from .checkpoints import chosen, restore, store, validate
+from .learner import Learner, Tensors, learning
+from .settings import Training
+from .splits import examples, split_plans
+
+SAVE_SECONDS = 60
+DRIFT_SENTENCES = 20
+HYPERPARAMETERS = ("strength", "epochs", "examples", "groups_per_batch", "accumulate", "learning_rate", "rank",
+                   "alpha", "dropout", "validations_per_epoch", "selection_groups")  # fmt: skip
+
+
+class LoraRun:
+    """One fine-tune. Its adapter goes to `place` in the run folder, and its history to the manifest."""
+
+    def __init__(self, config: Training, engine: Engine, task: Task, seed: int, name: str, place: str) -> None:
+        self.config, self.engine, self.task, self.seed = config, engine, task, seed
+        self.name, self.place = name, place
+        self.training, self.selection = split_plans(config, engine, task, seed)
+
+    def settings(self) -> dict[str, Any]:
+        subject = self.engine.subject
+        return {
+            "name": self.name,
+            "model": subject.name,
+            "revision": subject.revision,
+            "task": self.task.name,
+            "seed": self.seed,
+            "layer": self.training.layers[0],
+            "dose": self.config.dose,
+            "recipe": self.config.recipe,
+            **{key: getattr(self.config, key) for key in HYPERPARAMETERS},
+            "training set": digest(
+                self.training.identity, self.training.fingerprint(self.task, self.training.config.groups)
+            ),
+            "selection set": self.selection.identity,
+        }
+
+    def claims(self) -> dict[str, Any]:
+        shared = {key: value for key, value in claims.of(self.training).items() if key.startswith("model: ")}
+        return shared | {f"{self.place}: {key}": value for key, value in self.settings().items()}
+
+    def finish(self, folder: RunFolder) -> dict[str, Any]:
+        """Train whatever is left, and return the provenance."""
+        folder.check(self.claims())
+        folder.begin(self.place, "")
+        if not (outcome := folder.manifest.get("training", {}).get(self.place)):
+            outcome = self._train(folder)
+            with folder.editing() as manifest:
+                manifest.setdefault("training", {})[self.place] = outcome
+        self._checkpoint(folder).unlink(missing_ok=True)
+        folder.finish(self.place)
+        if outcome["status"] == "invalid":
+            notice(f"The run {self.name} is invalid: its checkpoints gave mostly invalid answers.")
+        return outcome
+
+    def _checkpoint(self, folder: RunFolder) -> Path:
+        return folder.path / "checkpoints" / f"{self.place}.safetensors"
+
+    def _train(self, folder: RunFolder) -> dict[str, Any]:
+        groups, options = examples(self.training)
+        steps, checks = schedule(groups, self.config, self.seed)
+        requests = Requests(self.selection)
+        # This also solves any KL doses, which must come from the base model.
+        state: dict[str, Any] = {
+            "losses": [],
+            "validations": [{"step": 0, "drift": 0.0, **validate(self.selection, requests)}],
+        }
+        tokenizer = self.engine.subject.tokenizer
+        texts = tokenizer(self.selection.inputs.materials.sentences[:DRIFT_SENTENCES]).input_ids
+        with learning(self.engine, self.config, self.seed) as learner:
+            state, best = restore(self._checkpoint(folder), learner) or (state, {})
+            saved = time.monotonic()
+            with progress(f"training {self.name}", len(steps), len(state["losses"]), "steps") as advance:
+                for step in range(len(state["losses"]) + 1, len(steps) + 1):
+                    state["losses"].append(self._step(learner, steps[step - 1], options, step))
+                    if step in checks:
+                        found = {"step": step, "drift": learner.drift(texts), **validate(self.selection, requests)}
+                        state["validations"].append(found)
+                        best = learner.weights() if chosen(state["validations"]) is found else best
+                    if step in checks or time.monotonic() - saved > SAVE_SECONDS:
+                        with folder.editing() as manifest:
+                            manifest["claims"] |= self.claims()
+                        store(self._checkpoint(folder), learner, state, best)
+                        saved = time.monotonic()
+                    advance(1, f"loss {state['losses'][-1]:.3f}")
+            return self._publish(folder.path / self.place, learner, state, best)
+
+    def _step(self, learner: Learner, step_batches: list[list[Sequence]], options: dict[str, Any], step: int) -> float:
+        # The random state is a function of the step, so a resumed run drops out the same units.
+        torch.manual_seed(int(digest(self.seed, step)[:15], 16))
+        try:
+            loss = learner.accumulate(step_batches, options)
+        except torch.OutOfMemoryError:
+            raise TrialsError("Out of memory. Lower --groups-per-batch, and raise --accumulate to match.") from None
+        except Exception as error:
+            raise failure(self.task, f"training step {step}", error) from error
+        if not math.isfinite(loss):
+            raise TrialsError(
+                f"The loss of {self.name} is not finite at step {step}. Lower the learning rate or the strength."
+            )
+        learner.step()
+        return loss
+
+    def _publish(self, path: Path, learner: Learner, state: dict[str, Any], best: Tensors) -> dict[str, Any]:
+        pick = chosen(state["validations"]) or {}
+        outcome = {"format": FORMAT, **self.settings(), "status": "valid" if pick else "invalid", **state}
+        outcome |= {"chosen_step": pick.get("step"), "score": pick.get("score"), "drift": pick.get("drift")}
+        if pick:
+            write_json(path / PROVENANCE, outcome)
+            learner.save(path, best, self.engine.subject.name)
+        return outcome
+
+
+def schedule(groups: list[list[Sequence]], config: Training, seed: int) -> tuple[list[list[list[Sequence]]], set[int]]:
+    """The batches of each optimiser step, and the steps after which to validate."""
+    steps: list[list[list[Sequence]]] = []
+    checks = set()
+    for epoch in range(config.epochs):
+        order = Random(f"{seed}/epoch {epoch}").sample(groups, len(groups))
+        batched = [[row for group in part for row in group] for part in pieces(order, config.groups_per_batch)]
+        own, cadence = pieces(batched, config.accumulate), config.validations_per_epoch
+        checks |= {len(steps) + math.ceil(len(own) * point / cadence) for point in range(1, cadence + 1)}
+        steps += own
+    return steps, checks
+
+
+def pieces(items: list[Any], size: int) -> list[list[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -1,0 +1,59 @@
+"""The settings that every study with training shares."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, FiniteFloat, model_validator
+
+from ..settings.fields import TRAINING, About, Count, Layer, Source
+from ..settings.shared import BANDS, OPERATIONS, SITES, OneModel, Setup, Site, Sweep, part
+
+Strength = Annotated[FiniteFloat, About("How hard to push. The dose and the operation give the units.", "float")]
+
+
+def counted(text: str) -> About:
+    return About(text, "int", TRAINING)
+
+
+def split(text: str) -> About:
+    return About(text, "Items", TRAINING, "always")
+
+
+class Training(Setup):
+    """The defaults are the six-task study's, where it gives them."""
+
+    model: OneModel
+    layer: Annotated[Layer, About("A block from 0, or a fraction of depth.", "float")] = 0.1
+    strength: Strength = 6
+    operation: Annotated[Source, part(OPERATIONS, "Part", repeats=False)] = "add"
+    site: Annotated[Site, About(SITES)] = "block"
+    band: Annotated[Count, About(BANDS, "int")] = 1
+    train_concepts: Annotated[Source, split("The concepts to train on.")] = "builtin:train"
+    train_sentences: Annotated[Source, split("The sentences to train on.")] = "builtin:train"
+    selection_concepts: Annotated[Source, split("The concepts that score a checkpoint.")] = "builtin:selection"
+    selection_sentences: Annotated[Source, split("The sentences that score a checkpoint.")] = "builtin:selection"
+    epochs: Annotated[Count, counted("Passes over the examples.")] = 3
+    examples: Annotated[Count, counted("Trials per epoch.")] = 1000
+    groups_per_batch: Annotated[Count, counted("Whole groups per forward pass.")] = 1
+    accumulate: Annotated[Count, counted("Batches per optimiser step.")] = 1
+    learning_rate: Annotated[FiniteFloat, Field(gt=0), About("For AdamW.", "float", TRAINING)] = 2e-4
+    rank: Annotated[Count, counted("LoRA rank.")] = 16
+    alpha: Annotated[Count, counted("LoRA alpha.")] = 32
+    dropout: Annotated[float, Field(ge=0, lt=1), About("LoRA dropout.", "float", TRAINING)] = 0.05
+    validations_per_epoch: Annotated[Count, counted("How often a checkpoint is scored.")] = 1
+    selection_groups: Annotated[Count, counted("Held-out groups that score a checkpoint.")] = 20
+
+    @model_validator(mode="after")
+    def _trainable(self) -> Self:
+        if self.remote:
+            raise ValueError(
+                "training cannot run remotely: in NDIF's sandbox gradients do not reach the adapter, so it "
+                "would learn nothing. Train locally, then evaluate with `run --adapter DIR --remote`"
+            )
+        if self.adapter or self.vectors is not None or self.pairs is not None or self.shard != "0/1":
+            raise ValueError("training takes no adapter, vectors, pairs or shard")
+        return self
+
+    def at_setting(self, **grid: Any) -> Sweep:
+        """A sweep at the one edit that training and testing share."""
+        edit = {"operations": [self.operation], "sites": [self.site], "bands": [self.band]}
+        return self.sweep(models=[self.model], layers=[self.layer], strengths=[self.strength], **edit | grid)

@@ -1,0 +1,62 @@
+"""The training and selection sets of a LoRA run. They share nothing with each other, or with the test set."""
+
+import itertools
+from typing import Any
+
+from ..data.banks import concepts_of, folded, sample_of, sentences_of
+from ..engine.engine import Engine
+from ..engine.shipped.plain import Sequence
+from ..engine.tokens import answer_tokens
+from ..errors import TrialsError
+from ..sweep.plan import Plan
+from ..sweep.requests import Request, Requests
+from ..tasks.task import Task
+from .settings import Training
+
+
+def refuse_overlap(config: Training) -> None:
+    for kind, read, test in (
+        ("concepts", concepts_of, "builtin:test" if config.concepts is None else config.concepts),
+        ("sentences", sentences_of, config.sentences),
+    ):
+        sources = {split: getattr(config, f"{split}_{kind}") for split in ("train", "selection")} | {"test": test}
+        splits = {split: set(map(folded, read(source))) for split, source in sources.items()}
+        for one, other in itertools.combinations(splits, 2):
+            if shared := sorted(splits[one] & splits[other]):
+                raise TrialsError(f"The {one} and {other} {kind} overlap in {sample_of(shared)}. Make them disjoint.")
+
+
+def split_plans(config: Training, engine: Engine, task: Task, seed: int) -> tuple[Plan, Plan]:
+    def plan(split: str, groups: int) -> Plan:
+        materials = {kind: getattr(config, f"{split}_{kind}") for kind in ("concepts", "sentences")}
+        return Plan(config.at_setting(tasks=[task], groups=groups, seed=seed, **materials), engine, split)
+
+    selection = plan("selection", config.selection_groups)
+    trials = selection.draw(task, 0)
+    if any(trial.expected is None for trial in trials):
+        raise TrialsError(f"The task {task.name} has trials with no expected answer, so there is nothing to train on.")
+    training = plan("train", -(-config.examples // len(trials)))
+    for checked in (training, selection):
+        checked.count()
+    return training, selection
+
+
+def examples(plan: Plan) -> tuple[list[list[Sequence]], dict[str, Any]]:
+    """Each group's rows, exactly as evaluation would build them, with their answers; and the job options."""
+    [task], requests = plan.tasks, Requests(plan)
+    groups: dict[int, list[Sequence]] = {}
+    directions: dict[str, Any] = {}
+    for chunk in plan.chunks(task):
+        for job in requests.jobs(task, chunk):
+            directions |= job.options["directions"]
+            for request in (request for _, same in job.tags for request in same):
+                groups.setdefault(request.planned.group, []).append((request.row, target(plan, request)))
+    return [groups[number] for number in sorted(groups)], job.options | {"directions": directions, "probe": False}
+
+
+def target(plan: Plan, request: Request) -> tuple[int, ...]:
+    subject, expected = plan.engine.subject, str(request.planned.trial.expected)
+    if not request.answers:
+        return answer_tokens(subject, request.prompt, expected)
+    form = request.answers.forms[expected][0]
+    return form if form[-1] == subject.stop_ids[0] else (*form, subject.stop_ids[0])

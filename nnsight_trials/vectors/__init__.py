@@ -1,1 +1,0 @@
-"""Concept vectors: where they come from, their controls, and how much of them is added."""
