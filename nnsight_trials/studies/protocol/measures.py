@@ -14,7 +14,8 @@ QUESTION = ["subject", "question", "control"]
 
 def protocol_frame(records: pd.DataFrame) -> pd.DataFrame:
     """The protocol's reachable trials. One subject spans its recipes, which check 3 varies on purpose."""
-    frame = prepared(records)
+    # A user's task may share a name with one of ours. Only a table with no `study` column is taken on trust.
+    frame = prepared(records[records.study == "protocol"] if "study" in records else records)
     frame = frame[frame.family.isin(TASKS)]
     frame = frame[frame.groupby(["subject", "family", *SETTING]).reachable.transform("all")]
     names = frame.subject.astype(str)
