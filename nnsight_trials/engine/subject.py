@@ -13,18 +13,18 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from ..errors import TrialsError, brief
 from ..settings import Setup
-from ..storage import digest
 from .chat import end_of_turn
+from .weights import folder_revision, folder_weights
 
 UNLIMITED = 2**31
-SAMPLES, SAMPLE_BYTES = 256, 65_536
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
     source: str  # a Hub id or a folder
     name: str  # what records call it: never a local path
-    revision: str
+    revision: str  # part of every trial id: a Hub commit, or a hash of samples of the files
+    weights: str  # changes whenever the model does: a Hub commit, or a hash of every byte
     tokenizer: Any
     config: Any
     stop_ids: list[int]  # the end-of-turn token comes first
@@ -81,7 +81,8 @@ def find_subject(source: str, setup: Setup) -> Subject:
         raise TrialsError(f"{source} has no fast tokenizer, and spans need its character offsets.")
     name = folder.resolve().name if local else source
     revision = folder_revision(folder) if local else hub_revision(source, setup)
-    return Subject(source, name, revision, tokenizer, config, stop_ids(source, setup, tokenizer))
+    weights = folder_weights(folder) if local else revision
+    return Subject(source, name, revision, weights, tokenizer, config, stop_ids(source, setup, tokenizer))
 
 
 @contextlib.contextmanager
@@ -103,19 +104,6 @@ def loading_errors(source: str) -> Iterator[None]:
 def hub_revision(source: str, setup: Setup) -> str:
     """The commit that the config came from, which names its folder in the Hub's cache."""
     return Path(hf_hub_download(source, "config.json", revision=setup.revision, local_files_only=True)).parent.name
-
-
-def folder_revision(folder: Path) -> str:
-    """A hash of a checkpoint's files. Large ones are sampled: training changes weights throughout."""
-    parts = []
-    for path in sorted(folder.iterdir()):
-        if path.suffix in (".safetensors", ".bin", ".json", ".jinja", ".model", ".py"):
-            size = path.stat().st_size
-            with path.open("rb") as file:
-                for start in range(0, size, max(size // SAMPLES, SAMPLE_BYTES)):
-                    file.seek(start)
-                    parts.append(digest(file.read(SAMPLE_BYTES)))
-    return digest(parts)
 
 
 def stop_ids(source: str, setup: Setup, tokenizer: Any) -> list[int]:
