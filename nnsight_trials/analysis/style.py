@@ -1,20 +1,67 @@
-"""What all the charts share: colour-blind safe colours, type, and the parts of a heatmap."""
+"""What all the charts share: colour-blind safe colours, type, and pieces to build a chart from."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import cycle
 from typing import Any
 
 import altair as alt
 import numpy as np
 import pandas as pd
+from altair.utils.schemapi import debug_mode
 
+from ..console import printable
 from ..settings import SIX_TASKS
 
 DIVERGING = ["#b35806", "#f1a340", "#f7f7f7", "#67a9cf", "#08519c"]  # orange below, blue above
-CATEGORIES = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777", "#f0e442"]  # Okabe-Ito
-GREY, INK = "#b8b8b8", "#222222"
+SEQUENTIAL = ["#fcfbfd", "#bcbddc", "#54278f"]  # for a measure with no reference
+# Models take Okabe and Ito's colours. Other categories take Paul Tol's, so that no colour has two meanings.
+MODELS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#c9b800"]
+CATEGORIES = ["#aa4499", "#44aa99", "#ddcc77", "#6655cc", "#cc6677", "#88ccee", "#117733", "#999933", "#882255", "#bbb"]
+# The page swaps INK and MUTED in dark mode. ON_PALE is for figures on a coloured cell, which stays as it is.
+GREY, INK, MUTED, ON_PALE = "#b8b8b8", "#222222", "#666666", "#111111"
 FONT = "Helvetica, Arial, Liberation Sans, sans-serif"
 LABELS: dict[str, Any] = {"labelFontSize": 11, "titleFontSize": 11, "titleFontWeight": "normal"}
+CONFIG = {
+    "font": FONT,
+    "background": "white",
+    "view": {"stroke": None},
+    "title": {"anchor": "start", "fontSize": 14, "subtitleColor": MUTED, "subtitleFontSize": 11, "offset": 10},
+    "axis": {**LABELS, "gridColor": "#eeeeee", "labelLimit": 260},
+    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "title": None, "labelLimit": 400},
+    "legend": {**LABELS, "labelLimit": 360},
+    "range": {"category": CATEGORIES},
+    "mark": {"tooltip": True},
+}
 CELL_WIDTH, CELL_HEIGHT = 38, 28
 ACCURACY_AXIS = {"scale": alt.Scale(domain=[0, 1]), "axis": alt.Axis(format="%", values=[0, 0.25, 0.5, 0.75, 1])}
+LEGEND = alt.Legend(orient="bottom")
+SUBJECTS: ContextVar[Sequence[str]] = ContextVar("subjects", default=())
+
+
+@contextmanager
+def drawing(subjects: Sequence[str]) -> Iterator[None]:
+    """Within this, each subject has one colour in every chart, and Altair skips its slow checks of each part."""
+    token = SUBJECTS.set(subjects)
+    try:
+        with debug_mode(False):
+            yield
+    finally:
+        SUBJECTS.reset(token)
+
+
+def model_colours(subjects: Sequence[str]) -> dict[str, str]:
+    return dict(zip(dict.fromkeys([*SUBJECTS.get(), *sorted(subjects)]), cycle(MODELS)))
+
+
+def by_model(subjects: pd.Series, field: str = "subject") -> Any:
+    """The colour channel for a `field` that holds `short(subjects)`."""
+    names = subjects.astype(str).drop_duplicates().sort_values()
+    colours = model_colours(list(names))
+    scale = alt.Scale(domain=[printable(name) for name in short(names)], range=[colours[name] for name in names])
+    legend = alt.Legend(orient="bottom", direction="vertical")
+    return alt.Color(f"{field}:N", title=None, scale=scale, legend=legend)
 
 
 def data(table: pd.DataFrame) -> Any:
@@ -27,22 +74,14 @@ def styled(chart: Any, title: str = "", subtitle: str | list[str] = "") -> Any:
     chart = chart.copy(deep=False)  # Altair's own setters would copy every row of data
     if title:
         chart.title = alt.Title(title, subtitle=subtitle)
-    chart.config = alt.Config(
-        font=FONT,
-        background="white",
-        view=alt.ViewConfig(stroke=None),
-        title=alt.TitleConfig(anchor="start", fontSize=14, subtitleColor="#555555", subtitleFontSize=11, offset=10),
-        axis=alt.AxisConfig(**LABELS, gridColor="#eeeeee", labelLimit=260),
-        header=alt.HeaderConfig(labelFontSize=12, labelFontWeight="bold", title=None, labelLimit=400),
-        legend=alt.LegendConfig(**LABELS, labelLimit=360),
-        range=alt.RangeConfig(category=CATEGORIES),
-    )
+    chart.config = alt.Config(**CONFIG)
     return chart
 
 
 def task_order(tasks: pd.Series) -> list[str]:
-    found = set(tasks)
-    return [task for task in SIX_TASKS if task in found] + sorted(found - set(SIX_TASKS))
+    """The six tasks in their usual order, then the rest. A label that starts with a task's name goes with it."""
+    places = {task: place for place, task in enumerate(SIX_TASKS)}
+    return sorted(set(tasks), key=lambda label: (places.get(label.partition(" ")[0], len(places)), label))
 
 
 def short(subjects: pd.Series) -> pd.Series:
@@ -64,11 +103,11 @@ def diverging(field: str, low: float, centre: float, high: float, title: str, fo
 
 def ink(dark_where: str) -> Any:
     """White figures on dark cells."""
-    return alt.condition(dark_where, alt.value("white"), alt.value(INK))
+    return alt.condition(dark_where, alt.value("white"), alt.value(ON_PALE))
 
 
 def with_intervals(base: Any, along: str, field: str, title: str, **encoding: Any) -> Any:
-    """Points with their 95% intervals, along the x or the y axis."""
+    """Points with their 95% intervals, `ci_low` to `ci_high`, along the x or the y axis."""
     channel = alt.X if along == "x" else alt.Y
     bars = base.mark_rule(strokeWidth=1.5).encode(
         **{along: channel("ci_low:Q", title=title, **encoding), f"{along}2": "ci_high:Q"}
@@ -78,5 +117,21 @@ def with_intervals(base: Any, along: str, field: str, title: str, **encoding: An
     )
 
 
+def with_band(base: Any, field: str, title: str, low: str = "ci_low", high: str = "ci_high", **encoding: Any) -> Any:
+    """A line with points, over its shaded interval. `base` gives x and the colour."""
+    band = base.mark_area(opacity=0.18).encode(y=alt.Y(f"{low}:Q", title=title, **encoding), y2=f"{high}:Q")
+    return band + base.mark_line(point=True).encode(y=alt.Y(f"{field}:Q", title=title, **encoding))
+
+
+def tiles(base: Any, field: str, reach: float, title: str, form: str = "+.2f", centre: float = 0) -> Any:
+    """A heatmap with a figure in each cell, coloured from `centre` out to ± `reach`. `base` gives x and y."""
+    colour = diverging(field, centre - reach, centre, centre + reach, title, form)
+    figures = base.mark_text(fontSize=10).encode(
+        text=alt.Text(f"{field}:Q", format=form), color=ink(f"abs(datum['{field}'] - {centre}) > {0.7 * reach}")
+    )
+    cells = base.mark_rect(stroke="#dddddd", strokeWidth=0.5).encode(color=colour)
+    return (cells + figures).properties(width=alt.Step(CELL_WIDTH), height=alt.Step(CELL_HEIGHT))
+
+
 def rule(base: Any, **position: Any) -> Any:
-    return base.mark_rule(strokeDash=[4, 3], color="#666666").encode(**position)
+    return base.mark_rule(strokeDash=[4, 3], color=MUTED).encode(**position)

@@ -1,5 +1,6 @@
 """The atlas page. It carries its scripts and data, so it works offline."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -11,50 +12,22 @@ from ..analysis.charts import METRICS, PERCENTS, heatmap_panel
 from ..analysis.frame import CELL
 from ..analysis.style import data, styled, task_order
 from .files import readable
+from .section import Section, Table
 from .tables import Tables
 
 MAX_SHOWN_ROWS = 100
-# Each section's charts, then its tables. A section with neither is left out.
-SECTIONS = {
-    "The protocol": (
-        ["protocol", "yes_no_settings", "naming_settings", "free_text_settings"],
-        ["protocol", "yes_no", "naming", "salience"],
-    ),
-    "Transfer": (
-        ["trained_task", "transfer", "transfer_worst_position", "transfer_geometry", "training"],
-        ["training"],
-    ),
-    "The external probe": ([], ["probe"]),
-    "Calibration": (["calibration"], ["suggested_ranges"]),
-    "Best cells": (["profile", "profile_thresholded"], ["best_cells"]),
-    "Controls": (["control_differences"], []),
-    "Positions and answers": (
-        ["positions", "answer_distribution", "outcomes"],
-        ["wrong_guesses", "variants", "scores"],
-    ),
-}
-LEADING = ("The protocol", "Transfer")  # these come before the heatmaps
-NOTES = {
-    "best_cells": "accuracy is the best cell's, and is optimistic. cross_fitted selects on some groups and scores on "
-    "the others. p_grid allows for the search. detectable is the smallest rise found with 80% power.",
-    "protocol": "Check 5 can show that the model does better than a weak reader of the same text. It cannot rule out "
-    "that the model is simply a better reader of odd text, which needs no access to its activations.",
-    "probe": "The probe learns from concept injections, and is scored on concepts that it never saw. Other directions "
-    "are of a kind that it never saw. hit_rate and false_alarms are at each detector's own threshold.",
-    "suggested_ranges": "The last three columns are shares of the bank's vectors.",
-    "training": "score is on held-out concepts. drift is the KL per token from the base model on ordinary text.",
-}
 
 
-def page(tables: Tables, specs: dict[str, Any], samples: dict[str, Any], **texts: Any) -> str:
+def page(given: Sequence[Section], tables: Tables, specs: dict[str, Any], samples: dict[str, Any], **texts: Any) -> str:
     sections: list[dict[str, Any]] = [
         {
-            "title": title,
-            "leads": title in LEADING,
-            "charts": [name for name in charts if name in specs],
-            "tables": [shown(name, tables[name]) for name in names if name in tables],
+            "title": section.title,
+            "leads": section.leads,
+            "charts": list(section.charts),
+            "tables": [shown(table) for table in section.tables if table.lead],
         }
-        for title, (charts, names) in SECTIONS.items()
+        for section in given
+        if section.title
     ]
     sections = [section for section in sections if section["charts"] or section["tables"]]
     payload = {
@@ -68,9 +41,10 @@ def page(tables: Tables, specs: dict[str, Any], samples: dict[str, Any], **texts
     )
 
 
-def shown(name: str, table: pd.DataFrame) -> dict[str, Any]:
+def shown(given: Table) -> dict[str, Any]:
+    name, table = given.name, given.rows
     rows = readable(table.head(MAX_SHOWN_ROWS)).to_numpy().tolist()
-    return {"name": name, "columns": list(table), "rows": rows, "total": len(table), "note": NOTES.get(name)}
+    return {"name": name, "columns": list(table), "rows": rows, "total": len(table), "note": given.note}
 
 
 def explorer(cells: pd.DataFrame) -> dict[str, Any]:

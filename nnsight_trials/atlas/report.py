@@ -1,49 +1,42 @@
-"""`report`: tables, charts and the atlas, from records alone."""
+"""Writing sections out as a page, with their tables and charts as files."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
 from filelock import FileLock
 
 from ..console import notice
-from ..errors import TrialsError
-from ..records.load import Source, locate, manifests
 from ..records.methods import methods
 from ..storage import read_json, write_bytes, write_json
-from .figures import all_figures
 from .files import write_chart, write_table
-from .findings import findings
 from .html import page
 from .samples import samples
-from .tables import all_tables, read_light
-from .warnings import warnings
+from .section import Section, Stored
 
 LISTING = ".written.json"
 
 
-def report(*sources: Source, out: str | Path | None = None) -> Path:
-    """Write the report of run folders, exports or Hub datasets, and return its page.
-
-    With a single folder, `out` defaults to `report` inside it. The findings and warnings are also printed.
-    """
-    folders = locate(sources)
-    if out is None and (len(folders) > 1 or not Path(sources[0]).expanduser().is_dir()):
-        raise TrialsError("Give --out, the folder for this report.")
-    target = Path(out).expanduser() if out else folders[0] / "report"
-    runs = manifests(folders)
-    frame, dropped = read_light(folders)
-    tables = all_tables(frame, folders, runs)
-    specs = {name: chart.to_dict(validate=False) for name, chart in all_figures(tables).items()}
-    drilled = samples(frame, tables["cells"], folders) if "cells" in tables else {}
-    found, cautions = findings(tables), warnings(tables, runs, dropped)
+def write_report(sections: Sequence[Section], stored: Stored, target: Path) -> Path:
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for table in (table for section in sections for table in section.tables if len(table.rows)):
+        parts.setdefault(table.name, []).append(table.rows)
+    tables = {name: pd.concat(rows, ignore_index=True) for name, rows in parts.items()}
+    specs = {name: chart.to_dict(validate=False) for section in sections for name, chart in section.charts.items()}
+    drilled = samples(stored.frame, tables["cells"], stored.folders) if "cells" in tables else {}
+    ranked = sorted((finding for section in sections for finding in section.findings), key=lambda found: found.rank)
+    found = [finding.text for finding in ranked] or ["This run has no scored trials."]
+    cautions = [warning for section in sections for warning in section.warnings]
+    described = " ".join([methods(stored.runs), *(line for section in sections for line in section.methods)])
 
     target.mkdir(parents=True, exist_ok=True)
     with FileLock(target / ".lock"):  # shards can finish together
         clear(target, {"tables": list(tables), "charts": list(specs)})
-        for name, table in tables.items():
-            write_table(target / "tables", name, table)
+        for name, rows in tables.items():
+            write_table(target / "tables", name, rows)
         for name, spec in specs.items():
             write_chart(target / "charts", name, spec)
-        text = page(tables, specs, drilled, findings=found, warnings=cautions, methods=methods(runs))
+        text = page(sections, tables, specs, drilled, findings=found, warnings=cautions, methods=described)
         write_bytes(target / "index.html", text.encode())
     for line in (*found, *(f"Warning: {caution}" for caution in cautions)):
         notice(line)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..analysis.frame import LIGHT, prepared
 from ..records.load import manifests, read_frame
+from ..tasks.registry import BUILT_IN
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Stored:
     @cached_property
     def records(self) -> pd.DataFrame:
         """Every trial, with the columns that most tables need."""
-        return read_frame(self.folders, LIGHT)
+        return self.read("study")
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -70,3 +71,33 @@ class Stored:
     def read(self, *heavy: str, **only: Sequence[Any]) -> pd.DataFrame:
         """The records whose columns hold one of the values in `only`, with the `heavy` columns too."""
         return read_frame(self.folders, list(dict.fromkeys([*LIGHT, *heavy])), **only)
+
+    def of(self, *studies: str) -> pd.DataFrame:
+        """The rows of `frame` that these studies planned. "" stands for a plain sweep."""
+        return planned_by(self.frame, *studies)
+
+    @cached_property
+    def subjects(self) -> list[str]:
+        """Every model, and then every model with an adapter or a setup of its own."""
+        models = sorted({name for run in self.runs for name in run["models"]} | set(self.frame.model.unique()))
+        return list(dict.fromkeys([*models, *sorted(self.frame.subject.unique())]))
+
+    @cached_property
+    def tasks(self) -> dict[str, dict[str, Any]]:
+        """Each task's `description`, `caveat` and `ranks`. Format 1 kept none, so the built-in task's stand in."""
+        rivals = set(self.frame.family[self.frame.task.astype(str) != self.frame.family.astype(str)])
+        facts = {
+            name: {"description": "", "caveat": "", "ranks": name in rivals} for name in self.frame.family.unique()
+        }
+        for name in facts.keys() & BUILT_IN.keys():
+            facts[name] = {key: getattr(BUILT_IN[name], key) for key in facts[name]}
+        for run in self.runs:
+            for sweep in run["sweeps"].values():
+                for name in facts.keys() & sweep["tasks"].keys():
+                    facts[name] = {key: sweep["tasks"][name].get(key, value) for key, value in facts[name].items()}
+        return facts
+
+
+def planned_by(frame: pd.DataFrame, *studies: str) -> pd.DataFrame:
+    keep = frame.study.fillna("").isin(studies) if "study" in frame else pd.Series("" in studies, frame.index)
+    return frame if keep.all() else frame[keep]

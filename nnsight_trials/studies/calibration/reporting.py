@@ -1,0 +1,102 @@
+"""Calibration's part of a report."""
+
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from ...analysis.style import data, rule, short, styled
+from ...atlas.section import Finding, Section, Stored, Table
+from ...records.methods import listed
+from ...storage import digest
+
+INTRO = (
+    "How hard does each strength push? Each concept's vector is added to ordinary prompts, and KL measures how far "
+    "the next token's distribution moves. A usable strength moves it noticeably, but not so far that the text "
+    "becomes incoherent."
+)
+FAULTS = ["collinear", "sink_aligned", "raises_own_word"]
+EDIT = ["operation", "site", "band"]
+
+
+def sections(stored: Stored) -> list[Section]:
+    # An export repeats its runs, so calibrations are told apart by what they hold.
+    held = {digest(model, found): (model, found) for run in stored.runs for model, found in calibrations(run)}
+    if not held:
+        return []
+    doses, health = (gathered(list(held.values()), name) for name in ("doses", "vector_health"))
+    keys = [name for name in ("model", "calibration") if name in doses]
+    edit = [name for name in EDIT if name in doses and doses[name].nunique() > 1]
+    usable = doses.assign(strength=doses.strength.where(doses.regime == "usable"))
+    ranges = usable.groupby([*keys, *edit, "layer", "dose"], dropna=False).strength
+    ranges = ranges.agg(lowest_strength="min", highest_strength="max").reset_index()
+    ranges = ranges.join(health.groupby([*keys, "layer"])[FAULTS].mean(), on=[*keys, "layer"])
+    note = "collinear, sink_aligned and raises_own_word are shares of the bank's vectors."
+    return [
+        Section(
+            "Calibration",
+            INTRO,
+            [suggestion(rows, edit) for _, rows in ranges.groupby([*keys, *edit], dropna=False)],
+            charts={"calibration": calibration_chart(doses, edit)},
+            tables=[
+                Table("suggested_ranges", ranges, [*keys, *edit, "layer", "lowest_strength", "highest_strength"], note),
+                Table("calibration", doses),
+                Table("vector_health", health),
+            ],
+            leads=True,
+        )
+    ]
+
+
+def calibrations(run: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    return list(run.get("calibration", {}).items())
+
+
+def gathered(held: list[tuple[str, dict[str, Any]]], name: str) -> pd.DataFrame:
+    """Where a model was calibrated more than once, `calibration` numbers them in the order of the runs."""
+    models = [model for model, _ in held]
+    parts = [
+        pd.DataFrame({"model": model, "calibration": models[: place + 1].count(model), **found[name]})
+        for place, (model, found) in enumerate(held)
+    ]
+    table = pd.concat(parts, ignore_index=True)
+    return table if len(set(models)) < len(models) else table.drop(columns="calibration")
+
+
+def labels(table: pd.DataFrame, edit: list[str]) -> pd.Series:
+    names = short(table.model)
+    for name in ["calibration"] * ("calibration" in table) + edit:
+        names += f", {name} " + table[name].astype(str)
+    return names + " (dose " + table.dose + ")"
+
+
+def suggestion(ranges: pd.DataFrame, edit: list[str]) -> Finding:
+    usable, name = ranges.dropna(subset="lowest_strength"), labels(ranges, edit).iloc[0]
+    spans = [
+        " to ".join(dict.fromkeys([f"{row.lowest_strength:g}", f"{row.highest_strength:g}"])) + f" at layer {row.layer}"
+        for row in usable.itertuples()
+    ]
+    text = f"For {name}, the usable strengths are {listed(spans)}." if spans else f"For {name}:"
+    if len(none := ranges.drop(usable.index)):
+        text += f" No strength that was tried is usable at layer {listed(map(str, none.layer))}."
+    return Finding(text, rank=3)
+
+
+def calibration_chart(doses: pd.DataFrame, edit: list[str]) -> Any:
+    log = alt.Scale(type="log", nice=False, padding=12)
+    base = alt.Chart().encode(
+        x=alt.X("strength:Q", scale=log, axis=alt.Axis(values=sorted(set(doses.strength)), format="~g")),
+        y=alt.Y(
+            "kl:Q",
+            title="KL from the clean run (nats)",
+            scale=log,
+            axis=alt.Axis(format="~g", values=[0.0001, 0.001, 0.01, 0.1, 1, 10, 100]),
+        ),
+        color=alt.Color("layer:O", scale=alt.Scale(scheme={"name": "viridis", "extent": [0.2, 0.95]})),
+        tooltip=["layer:O", "strength:Q", "norm_ratio:Q", "kl:Q", "regime:N"],
+    )
+    bounds = [rule(alt.Chart(), y=f"{name}:Q") for name in ("no_effect_kl", "incoherent_kl")]
+    shown = doses.assign(panel=labels(doses, edit))[(doses.strength > 0) & (doses.kl > 0)]
+    panel = alt.layer(base.mark_line(point=True), *bounds).properties(width=260, height=220)
+    chart = panel.facet("panel:N", data=data(shown), columns=3).resolve_scale(x="independent")
+    return styled(chart, "Dose calibration", "The usable range lies between the dashed lines.")

@@ -1,0 +1,121 @@
+"""Trained against base, wherever an adapter and its base model ran the same trials."""
+
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from ... import analysis
+from ...analysis.frame import SETTING
+from ...analysis.style import ACCURACY_AXIS, LEGEND, MUTED, data, rule, short, styled, task_order, with_intervals
+from ...atlas.section import Finding, Section, Stored, Table
+from ...atlas.sweeps import described
+from ...atlas.tables import grid_tables
+from ...records.methods import listed
+
+INTRO = (
+    "Does training on one task teach the others? Each adapter and its base model answer the same trials, on concepts "
+    "and sentences that training never saw. A change on the trained task shows learning. Only a change on another "
+    "task shows transfer."
+)
+NOTE = "delta is trained minus base. significant allows for the number of rows, by Holm's correction."
+LEAD = ["model", "adapter", "task", "control", "delta", "ci_low", "ci_high", "significant", "base", "trained", "p_holm"]
+# What makes a base model's trial the same trial as an adapter's.
+SAME = ["model", "revision", "setup", "recipe", "dose", "task", *SETTING, "seed", "group", "rotation"]
+
+
+def sections(stored: Stored) -> list[Section]:
+    frame, own = stored.of("", "transfer", "detector"), described(grid_tables(stored.of("transfer")))
+    if (frame.adapter == "").all() or (changes := analysis.transfer(frame)).empty:
+        return own
+    found = [finding(rows, frame) for _, rows in changes[changes.control == "concept"].groupby("model")]
+    table = Table("transfer", changes, LEAD, NOTE)
+    return [Section("Transfer", INTRO, found, charts=charts(changes, frame), tables=[table], leads=True), *own]
+
+
+def finding(rows: pd.DataFrame, frame: pd.DataFrame) -> Finding:
+    model, several = rows.model.iloc[0], len(rows.drop_duplicates(SETTING)) > 1
+
+    def changed(part: pd.DataFrame) -> str:
+        return listed(
+            f"{row.task} by {100 * row.delta:+.0f} points ({100 * row.ci_low:+.0f} to {100 * row.ci_high:+.0f}) with "
+            f"the adapter {row.adapter}" + f" at layer {row.layer:g} and strength {row.strength:g}" * several
+            for row in part[part.significant].itertuples()
+        )
+
+    trained, others = rows[rows.task == rows.trained_task], rows[rows.task != rows.trained_task]
+    said = [
+        f"{kind}, accuracy changed on {changed(part)}."
+        if part.significant.any()
+        else f"{kind}, no change in accuracy survives correction."
+        for kind, part in (("Where the task was trained", trained), ("Where it was not", others))
+        if len(part)
+    ]
+    if not len(trained):
+        said = [said[0].replace("Where it was not", "Against the base model")]
+    subjects = list(frame.subject[frame.model == model].unique())
+    trials = {"subject": subjects, "task": list(rows.task.unique()), "control": ["concept"]}
+    return Finding(" ".join(said), trials, rank=1, title=f"Training {model}")
+
+
+def charts(changes: pd.DataFrame, frame: pd.DataFrame) -> dict[str, Any]:
+    if changes.duplicated(["model", "adapter", "task", "control"]).any():
+        return {}  # these charts have room for one setting
+    drawn = {}
+    if (changes.control == "concept").any():
+        drawn["transfer"] = analysis.transfer_heatmap(changes)
+        if len(sides := trained_task(frame)):
+            drawn["trained_task"] = trained_task_chart(sides)
+        drawn["transfer_worst_position"] = analysis.transfer_heatmap(changes, worst_position=True)
+    if changes.control.nunique() > 1:
+        drawn["transfer_geometry"] = geometry_chart(changes)
+    return drawn
+
+
+def trained_task(frame: pd.DataFrame) -> pd.DataFrame:
+    """Each adapter's cell on its own task, and the base model's over the very same trials."""
+    frame = frame[frame.control == "concept"]
+    own = frame[frame.adapter.astype(str).str.partition("@")[0] == frame.task.astype(str)]
+    base, parts = frame[frame.adapter == ""], []
+    for _, trained in own.groupby("subject"):
+        if len(matching := base.merge(trained[SAME].drop_duplicates())):
+            sides = {"base": matching, "trained": trained.merge(matching[SAME].drop_duplicates())}
+            name = trained.adapter.iloc[0]
+            parts += [analysis.cells(rows).assign(side=side, adapter=name) for side, rows in sides.items()]
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+
+def trained_task_chart(sides: pd.DataFrame) -> Any:
+    chart = alt.Chart().encode(y=alt.Y("adapter:N", title=None, sort=task_order(sides.adapter)))
+    shown = [alt.Tooltip(f"{name}:Q", format=".1%") for name in ("accuracy", "ci_low", "ci_high", "reference")]
+    base = chart.encode(
+        yOffset="side:N", color=alt.Color("side:N", title=None, legend=LEGEND), tooltip=["side:N", *shown, "groups:Q"]
+    )
+    layers = chart.mark_tick(color=MUTED, thickness=2).encode(x="reference:Q") + with_intervals(
+        base, "x", "accuracy", "accuracy", **ACCURACY_AXIS
+    )
+    panel = layers.properties(width=360, height=42 * sides.adapter.nunique()).facet(
+        "model:N", data=data(sides.assign(model=short(sides.model))), columns=1
+    )
+    return styled(panel, "The trained task, before and after", "95% intervals; ticks mark the reference.")
+
+
+def geometry_chart(transfer: pd.DataFrame) -> Any:
+    """The change under the concept's own direction, beside the change under its controls."""
+    table = transfer.assign(
+        direction=transfer.control.str.replace(r"^(angle|geometry)-(.*)", r"\2° control", regex=True)
+    )
+    colour = alt.Color("direction:N", title=None, legend=LEGEND, sort="descending")
+    base = alt.Chart().encode(
+        y=alt.Y("task:N", title=None, sort=task_order(table.task)),
+        yOffset=alt.YOffset("direction:N", sort="descending"),
+        color=colour,
+    )
+    panel = rule(alt.Chart(), x=alt.datum(0)) + with_intervals(
+        base, "x", "delta", "trained − base", axis=alt.Axis(format="+%", tickCount=5)
+    )
+    name = "trained on " + table.adapter if table.model.nunique() == 1 else short(table.model) + " + " + table.adapter
+    chart = panel.properties(width=200, height=40 * table.task.nunique()).facet(
+        "name:N", data=data(table.assign(name=name)), columns=3
+    )
+    return styled(chart, "Concept directions against control geometry", "Paired 95% intervals, uncorrected.")
