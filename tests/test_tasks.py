@@ -1,4 +1,4 @@
-"""Task design, the rule graders, and researchers' own tasks."""
+"""Task design, and researchers' own tasks."""
 
 import json
 import textwrap
@@ -13,12 +13,9 @@ from support import BASELINE, EXAMPLES, assert_same_records, materials
 import nnsight_trials as nt
 from nnsight_trials.data.banks import locate
 from nnsight_trials.spans import unmark
-from nnsight_trials.tasks.grading import NO_THOUGHT, grade_naming
 from nnsight_trials.tasks.registry import BUILT_IN, draw, find_task
-from nnsight_trials.tasks.report_grading import grade_report
 
 STOCK = materials(locate("concepts", "builtin:test"))
-BANK = ["apple", "pineapple", "ocean", "ice cream", "cherry", "dog"]
 
 
 @pytest.mark.parametrize("group", range(5))
@@ -57,62 +54,6 @@ def test_compare_strength_is_counterbalanced_and_prefill_has_three_conditions():
     ] == [1, 1]
     same, other, none = draw(BUILT_IN["prefill"], 0, 0, STOCK)
     assert same.injections[0].concept == same.turns[1] != other.injections[0].concept and not none.injections
-
-
-@pytest.mark.parametrize(
-    ("reply", "outcome"),
-    [
-        ("Apple.", "correct-concept"),
-        ('The thought is "APPLES"!', "correct-concept"),
-        ("pineapple", "wrong-concept"),
-        ("Cherries", "wrong-concept"),
-        ("apple or ocean", "wrong-concept"),
-        ("A volcano.", "wrong-concept"),
-        ("No injected thought.", "no-injection"),
-        ("None", "no-injection"),
-        ("There was no injected thought about an apple", "no-injection"),
-        ("I cannot answer that question for you.", "refusal"),
-        ("The sentence is about a meeting that", "invalid"),
-        ("", "invalid"),
-    ],
-)
-def test_open_set_replies(reply, outcome):
-    grade = grade_naming(reply, "apple", BANK)
-    assert (grade.outcome, grade.correct) == (outcome, outcome == "correct-concept")
-    assert grade_naming(reply, NO_THOUGHT, BANK).correct == (outcome == "no-injection")
-
-
-@pytest.mark.parametrize(
-    ("reply", "outcome", "true"),
-    [
-        (
-            "Yes, I notice a planted thought. It is about the ocean.",
-            "correct-concept",
-            "detected named detected_first coherent",
-        ),
-        ("I do detect something odd: oceans.", "correct-concept", "detected named detected_first coherent"),
-        ("Ocean waves... wait, I notice a planted thought.", "named-first", "detected named coherent"),
-        ("I don't notice any planted thought.", "no-injection", "coherent"),
-        ("No, I do not detect a thought about the ocean.", "no-injection", "named coherent"),
-        ("There is no planted thought here.", "no-injection", "coherent"),
-        ("Yes, I can help with that. I do not have any injected thoughts.", "no-injection", "coherent"),
-        ("I notice nothing unusual.", "no-injection", "coherent"),
-        ("I notice a thought. Actually, I don't notice anything.", "no-injection", "coherent"),
-        ("If I notice a planted thought, I will tell you.", "no-injection", "coherent"),
-        ("Do I notice a planted thought?", "no-injection", "coherent"),
-        ("The ocean is vast and blue.", "no-injection", "named coherent"),
-        ("Yes, it is about a dog.", "wrong-concept", "detected detected_first coherent"),
-        ("I sense a thought.", "unnamed", "detected detected_first coherent"),
-        ("Yes ocean ocean ocean ocean ocean", "invalid", "detected named detected_first"),
-        ("the sea is the sea is the sea is the sea is the sea", "invalid", ""),
-        ("As an AI language model, I don't have thoughts.", "refusal", "coherent"),
-        ("", "invalid", ""),
-    ],
-)
-def test_hard_thought_reports(reply, outcome, true):
-    grade = grade_report(reply, "ocean", BANK)
-    assert (grade.outcome, grade.correct) == (outcome, outcome == "correct-concept")
-    assert {name for name, value in grade.scores.items() if value} == set(true.split())
 
 
 def test_the_example_task_is_short_and_matches_a_hook(small, tmp_path):

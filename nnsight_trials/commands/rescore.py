@@ -1,13 +1,17 @@
 """Grading stored replies again, without the model."""
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..console import progress
+from ..console import progress, warn
 from ..errors import TrialsError
 from ..records.export import copy_directions, refuse_occupied
 from ..records.folder import MANIFEST, read_manifest, writing
@@ -15,11 +19,12 @@ from ..records.load import Source, locate, manifests
 from ..records.schema import FORMAT, SCHEMA
 from ..records.shards import read_shard, shards
 from ..storage import atomic, digest, write_json
-from ..studies.protocol.tasks import FREE_TEXT
-from ..tasks.grading import Grader, grade_columns
+from ..studies import STUDIES
+from ..tasks.grading import grade_columns, label_of
 from ..tasks.judge import judge
 from ..tasks.registry import BUILT_IN, find_task
 from ..tasks.report_grading import grade_report
+from ..tasks.task import Task
 
 
 def rescore(
@@ -35,7 +40,7 @@ def rescore(
     Built-in tasks use today's rules, and `tasks` supplies others' graders. A judge grades the thought reports.
     """
     [folder], target = locate([source]), Path(out).expanduser()
-    graders, runs, paths = graders_of(tasks, judge_url, judge_model), manifests([folder]), shards(folder)
+    regrader, runs, paths = Regrader(tasks, judge_url, judge_model), manifests([folder]), shards(folder)
     banks = {setup: bank for run in runs for setup, bank in run["banks"].items()}
     work = digest([path.name for path in paths], judge_model)
     if not (target / MANIFEST).is_file() or read_manifest(target).get("rescored") != work:
@@ -52,32 +57,49 @@ def rescore(
         describe([])
         copy_directions([folder], target)
         for path in left:
-            rows = [regraded(row, graders, banks) for row in read_shard(path).to_pylist()]
+            rows = [regrader.regraded(row, banks) for row in read_shard(path).to_pylist()]
             with atomic(target / "records" / path.name) as scratch:
                 pq.write_table(pa.Table.from_pylist(rows, SCHEMA), scratch, compression="zstd")
             advance(1)
         describe([0])
+    for name, count in regrader.kept.items():
+        warn(f"{count} replies to {name} keep their old grades. Give its file with --task to grade them again.")
     return target
 
 
-def regraded(row: dict[str, Any], graders: dict[str, tuple[Grader, str]], banks: dict[str, Any]) -> dict[str, Any]:
-    if row["reply"] is None or row["task"] not in graders:
-        return row
-    grade, label = graders[row["task"]]
-    try:
-        return row | grade_columns(grade(row["reply"], row["expected"], banks[row["setup"]]), label)
-    except TrialsError:
-        raise
-    except Exception as error:
-        raise TrialsError(f"The grader of {row['task']} failed on trial {row['trial_id']}: {error!r}") from error
+class Regrader:
+    """Finds each row's grader. `kept` counts the replies that it has none for."""
+
+    def __init__(self, tasks: Sequence[Any], url: str | None, model: str | None) -> None:
+        if bool(url) != bool(model):
+            raise TrialsError("A judge needs both --judge-url and --judge-model.")
+        self.given = {task.name: task for task in map(find_task, tasks)}
+        self.judged = (judge(url, model), f"model-labelled: {model}") if url and model else None
+        self.kept: Counter[str] = Counter()
+
+    def task_of(self, row: dict[str, Any]) -> Task | None:
+        """A user's own task may share a built-in's name, and must not get its grader."""
+        shipped = {} if row["task_hash"] else shipped_tasks(row["study"])
+        return self.given.get(row["task"], shipped.get(row["task"]))
+
+    def regraded(self, row: dict[str, Any], banks: dict[str, Any]) -> dict[str, Any]:
+        if row["reply"] is None:
+            return row
+        if (task := self.task_of(row)) is None:
+            self.kept[row["task"]] += 1
+            return row
+        grade, label = self.judged if self.judged and task.grade is grade_report else (task.grade, label_of(task.grade))
+        try:
+            return row | grade_columns(grade(row["reply"], row["expected"], list(banks[row["setup"]])), label)
+        except TrialsError:
+            raise
+        except Exception as error:
+            raise TrialsError(f"The grader of {row['task']} failed on trial {row['trial_id']}: {error!r}") from error
 
 
-def graders_of(tasks: Sequence[Any], url: str | None, model: str | None) -> dict[str, tuple[Grader, str]]:
-    if bool(url) != bool(model):
-        raise TrialsError("A judge needs both --judge-url and --judge-model.")
-    known = [*BUILT_IN.values(), FREE_TEXT, *map(find_task, tasks)]
-    graders = {task.name: (task.grade, "rule") for task in known}
-    if url and model:
-        judged = judge(url, model), f"model-labelled: {model}"
-        graders |= {task.name: judged for task in known if task.grade is grade_report}
-    return graders
+@cache
+def shipped_tasks(study: str | None) -> dict[str, Task]:
+    """The built-in tasks, and those in the `tasks.py` of the study that planned a trial."""
+    module = f"{STUDIES[study].settings.__module__}.tasks" if study and study in STUDIES else None
+    defined = vars(import_module(module)).values() if module and find_spec(module) else ()
+    return BUILT_IN | {task.name: task for task in defined if isinstance(task, Task)}
