@@ -1,4 +1,4 @@
-"""Content hashes, atomic writes and the cache folder."""
+"""Content hashes, atomic writes, locks and the cache folder."""
 
 import atexit
 import hashlib
@@ -7,12 +7,16 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from .console import notice
 from .errors import TrialsError, brief
+
+LOCK_SECONDS = 60
 
 
 def digest(*parts: object) -> str:
@@ -38,7 +42,7 @@ def atomic(path: Path) -> Iterator[Path]:
         cause = error.strerror or brief(error)
         raise TrialsError(f"Cannot write {path}: {cause}. What was saved is intact.") from None
     finally:
-        if scratch.exists():
+        with suppress(OSError):
             scratch.unlink()
 
 
@@ -54,8 +58,39 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
+    except OSError as error:
+        raise TrialsError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
-        raise TrialsError(f"{path} is not valid JSON: {brief(error)}.") from None
+        raise TrialsError(f"{path} is not valid JSON: {brief(error)}. Correct it, or restore a copy.") from None
+
+
+@contextmanager
+def locked(path: Path, what: str, wait: bool = True) -> Iterator[None]:
+    """Hold the lock at `path` while writing `what`. Where there is `flock`, a killed process's lock is freed."""
+    lock = FileLock(path, timeout=LOCK_SECONDS if wait else 0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise _busy(path, what) from None
+    except OSError as error:
+        raise TrialsError(f"Cannot lock {path}: {error.strerror or brief(error)}. Choose another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _busy(path: Path, what: str) -> TrialsError:
+    # Without `flock`, the lock is a file that names its owner, and no other machine can tell whether that still runs.
+    owner: list[str] = []
+    with suppress(OSError):
+        owner = path.read_text(errors="replace").split()
+    if len(owner) < 2:
+        return TrialsError(f"Another process is writing {what}. Wait for it, or choose another --out.")
+    return TrialsError(
+        f"Process {owner[0]} on {owner[1]} is writing {what}, or was killed while it did. This file system cannot "
+        f"tell which. If that job has ended, delete {path} and run again."
+    )
 
 
 def check_format(found: object, supported: int, what: object) -> None:

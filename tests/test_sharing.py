@@ -17,7 +17,8 @@ from loopback import serving
 from support import assert_same_records
 
 import nnsight_trials as nt
-from nnsight_trials.records.load import manifests, unfinished
+from nnsight_trials.records.load import manifests
+from nnsight_trials.records.progress import unfinished
 
 TOKEN, COMMIT = "hf_secrettoken", "a" * 40
 
@@ -138,8 +139,13 @@ def test_push_is_private_and_a_hub_id_loads(run, exported, tmp_path):
         assert pushed.returncode == 0 and hub.private is True, pushed.stderr
         fetched = command("export", "lab/trials", "--out", "again")
         assert fetched.returncode == 0, fetched.stderr
+        hub.files.clear()
+        refused = command("push", exported, "lab/trials", "--public")
+        assert refused.returncode == 1 and "is private" in refused.stderr and not hub.files
         hub.private = False
         assert "is public" in command("push", exported, "lab/trials").stderr
+    gone = command("push", exported, "lab/trials")
+    assert gone.returncode == 1 and "cannot be reached" in gone.stderr and len(gone.stderr.splitlines()) == 1
     pd.testing.assert_frame_equal(nt.load(tmp_path / "again"), nt.load(run))
 
 

@@ -8,7 +8,9 @@ import pandas as pd
 
 from ..settings import COMMANDS, flag
 from ..settings.fields import about
+from .manifest import is_sketch
 from .methods import methods
+from .progress import unfinished
 from .schema import COLUMNS
 
 HEADER = """\
@@ -46,14 +48,18 @@ def card(runs: list[dict[str, Any]], overview: pd.DataFrame) -> str:
         f"    {command}" for command in dict.fromkeys(command_line(given) for run in runs for given in run["commands"])
     )
     columns = pd.DataFrame([(name, meaning) for name, (_, meaning) in COLUMNS.items()], columns=["column", "meaning"])
+    lacking = unfinished(runs)
+    values = [value for run in runs for given in run["commands"] for value in given["config"].values()]
+    sketched = any(is_sketch(item) for value in values for item in (value if isinstance(value, list) else [value]))
+    objects = " A value in angle brackets was given in Python, and is not in this dataset." if sketched else ""
     sections = {
-        "Contents": markdown(counts),
+        "Contents": (f"**{escaped(lacking)}**\n\n" if lacking else "") + markdown(counts),
         "Method": escaped(methods(runs)),
         "Provenance": markdown(
             pd.DataFrame(dict.fromkeys(models).keys(), columns=["model", "revision", "dtype", "backend"])
         )
         + f"\n\nPackages: {escaped('; '.join(versions))}. `manifest.json` holds each run's full settings.",
-        "Reproducing it": f"Local files and folders appear by name only.\n\n{commands}",
+        "Reproducing it": f"Local files and folders appear by name only.{objects}\n\n{commands}",
         "Columns": markdown(columns),
     }
     return HEADER + "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())

@@ -1,22 +1,24 @@
 """A Hugging Face dataset folder: the records, the vectors that they name, a card and the runs' manifests."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from ..console import warn
 from ..errors import TrialsError
 from ..settings import COMMANDS
 from ..settings.fields import about
-from ..storage import write_json
+from ..storage import write_bytes, write_json
 from .card import card
-from .folder import MANIFEST
+from .directions import copy_directions as copy_directions
 from .load import Source, locate, manifests, read_frame, tables
+from .manifest import MANIFEST, is_sketch
+from .progress import unfinished_warning
 from .schema import FORMAT, SCHEMA
+from .shards import write_shard
 
 FILE_ROWS = 20_000
 
@@ -29,29 +31,27 @@ def export(*sources: Source, out: str | Path) -> Path:
     if overview.empty:
         raise TrialsError("These runs hold no records yet, so there is nothing to export.")
     runs = [scrubbed(manifest) for manifest in manifests(folders)]
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # Built aside and moved in whole, so that a failure leaves no half of a dataset.
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
-        built = Path(scratch) / "dataset"
-        (built / "data").mkdir(parents=True)
-        for number, table in enumerate(regrouped(tables(folders))):
-            pq.write_table(table, built / "data" / f"records-{number:05}.parquet", compression="zstd")
-        copy_directions(folders, built)
-        write_json(built / MANIFEST, {"format": FORMAT, "claims": {}, "runs": runs})
-        (built / "README.md").write_text(card(runs, overview), encoding="utf-8")
-        built.replace(target)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Built aside and moved in whole, so that a failure leaves no half of a dataset.
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
+            built = Path(scratch) / "dataset"
+            copy_directions(folders, built)
+            for number, table in enumerate(regrouped(tables(folders))):
+                write_shard(built / "data" / f"records-{number:05}.parquet", table)
+            write_json(built / MANIFEST, {"format": FORMAT, "claims": {}, "runs": runs})
+            write_bytes(built / "README.md", card(runs, overview).encode())
+            built.replace(target)
+    except OSError as error:
+        raise TrialsError(f"Cannot write {target}: {error.strerror}.") from None
+    if lacking := unfinished_warning(runs):
+        warn(lacking)
     return target
 
 
 def refuse_occupied(target: Path) -> None:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise TrialsError(f"{target} already holds something. Choose a new or empty folder for --out.")
-
-
-def copy_directions(folders: list[Path], target: Path) -> None:
-    (target / "directions").mkdir(exist_ok=True)
-    for path in (path for folder in folders for path in (folder / "directions").glob("[!.]*.safetensors")):
-        shutil.copyfile(path, target / "directions" / path.name)
 
 
 def regrouped(parts: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -72,7 +72,8 @@ def scrubbed(manifest: dict[str, Any]) -> dict[str, Any]:
     def bare(value: Any) -> Any:
         if isinstance(value, list):
             return [bare(item) for item in value]
-        return Path(value).name if isinstance(value, str) and value not in hub_ids else value
+        is_path = isinstance(value, str) and value not in hub_ids and not is_sketch(value)
+        return Path(value).name if is_path else value
 
     def without_paths(given: dict[str, Any]) -> dict[str, Any]:
         paths = {key for kind in COMMANDS.values() for key in kind.model_fields if about(kind, key).path != "never"}

@@ -1,8 +1,7 @@
 """Writing a run folder: one writer per shard, atomic files, and a manifest that refuses a conflicting run."""
 
 import contextlib
-import time
-import uuid
+import itertools
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -10,25 +9,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
-from safetensors.numpy import save
 
 from ..errors import TrialsError
-from ..storage import atomic, check_format, read_json, write_bytes, write_json
+from ..storage import locked, write_json
+from .directions import write_directions
+from .manifest import MANIFEST, read_manifest
 from .schema import FORMAT, SCHEMA
-from .shards import read_shard, shards
+from .shards import new_name, read_shard, shards, write_shard
 
-MANIFEST = "manifest.json"
+# Work that only the manifest can vouch for.
+WORK = ("records/[!.]*.parquet", "checkpoints/**/*.safetensors", "adapter*/**/provenance.json")
 PACKAGES = ("nnsight-trials", "nnsight", "torch", "transformers", "peft")
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    manifest = read_json(folder / MANIFEST)
-    if not isinstance(manifest, dict) or "claims" not in manifest:
-        raise TrialsError(f"{folder / MANIFEST} was not written by nnsight-trials. Choose another folder.")
-    check_format(manifest.get("format"), FORMAT, folder)
-    return manifest
 
 
 class RunFolder:
@@ -45,11 +36,16 @@ class RunFolder:
             if "runs" in (manifest := read_manifest(self.path)):
                 raise TrialsError(f"{self.path} is an export or a rescored copy. Choose another --out.")
             return manifest
+        if any(next(self.path.glob(pattern), None) for pattern in WORK):
+            raise TrialsError(
+                f"{self.path} holds results but no {MANIFEST}, so nothing says what they were made from. "
+                "Restore it, or choose another --out."
+            )
         return {"format": FORMAT, "models": {}, "sweeps": {}, "claims": {}, "passes": {}, "banks": {}}
 
     @contextlib.contextmanager
     def editing(self) -> Iterator[dict[str, Any]]:
-        with FileLock(self.path / ".locks" / "manifest"):
+        with _manifest_lock(self.path):
             manifest = self.manifest
             yield manifest
             if manifest != self.manifest:
@@ -89,19 +85,27 @@ class RunFolder:
             held = manifest["passes"][name]
             held["finished"] = sorted({*held["finished"], int(self.shard.split("/")[0])})
 
+    def keep(self, kind: str, name: str, work: str, result: Any) -> None:
+        """Store a result in the manifest. The same `work` replaces it, and other work of its name is numbered."""
+        with self.editing() as manifest:
+            held, works = manifest.setdefault(kind, {}), manifest.setdefault("kept", {}).setdefault(kind, {})
+            labels = (name if number == 1 else f"{name} #{number}" for number in itertools.count(1))
+            label = next(label for label in labels if label not in held or works.get(label) == work)
+            held[label], works[label] = result, work
+
     def done(self) -> np.ndarray:
         """The stored trial ids, sorted, at eight bytes each."""
         ids = [id_numbers(read_shard(path, ["trial_id"])["trial_id"].to_pylist()) for path in shards(self.path)]
         return np.sort(np.concatenate([NOTHING_DONE, *ids]))
 
     def write(self, records: list[dict[str, Any]], directions: dict[str, np.ndarray]) -> None:
-        name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+        name = new_name()
         # Directions go first, so that no stored row ever lacks its own.
         if new := {key: vector for key, vector in directions.items() if key not in self._written}:
-            write_bytes(self.path / "directions" / f"{name}.safetensors", save(new, {"format": str(FORMAT)}))
+            write_directions(self.path, name, new)
             self._written |= set(new)
-        with atomic(self.path / "records" / f"{name}.parquet") as scratch:
-            pq.write_table(pa.Table.from_pylist(records, SCHEMA), scratch, compression="zstd")
+        if records:
+            write_shard(self.path / "records" / f"{name}.parquet", pa.Table.from_pylist(records, SCHEMA))
 
 
 def id_numbers(ids: list[str]) -> np.ndarray:
@@ -113,7 +117,7 @@ NOTHING_DONE = id_numbers([])
 
 @contextlib.contextmanager
 def writing(out: str | Path, shard: str = "0/1") -> Iterator[RunFolder]:
-    """Hold the shard's lock. The system frees it if the process dies."""
+    """Hold the shard's lock."""
     path = Path(out).expanduser()
     locks = path / ".locks"
     try:
@@ -121,21 +125,20 @@ def writing(out: str | Path, shard: str = "0/1") -> Iterator[RunFolder]:
     except OSError as error:
         raise TrialsError(f"Cannot make the folder {path}: {error.strerror}.") from None
     index, count = shard.split("/")
-    own = FileLock(locks / f"shard-{index}-of-{count}", timeout=0)
-    try:
-        with FileLock(locks / "manifest"):
+
+    def shard_lock(name: str) -> contextlib.AbstractContextManager[None]:
+        return locked(locks / name, f"{name.replace('-', ' ')} in {path}", wait=False)
+
+    with contextlib.ExitStack() as held:
+        with _manifest_lock(path):
             # Shards of another split would overlap this one.
             for other in locks.glob("shard-*"):
                 if not other.name.endswith(f"-of-{count}"):
-                    with FileLock(other, timeout=0):
+                    with shard_lock(other.name):
                         pass
-            own.acquire()
-    except Timeout as held:
-        busy = Path(held.lock_file).name.replace("-", " ")
-        raise TrialsError(
-            f"Another process is writing {busy} in {path}. Wait for it, or choose another --out."
-        ) from None
-    try:
+            held.enter_context(shard_lock(f"shard-{index}-of-{count}"))
         yield RunFolder(path, shard)
-    finally:
-        own.release()
+
+
+def _manifest_lock(path: Path) -> contextlib.AbstractContextManager[None]:
+    return locked(path / ".locks" / "manifest", str(path / MANIFEST))

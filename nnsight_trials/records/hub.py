@@ -4,11 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-import httpx
 from huggingface_hub import HfApi, get_token, snapshot_download
 
+from ..console import warn
 from ..errors import TrialsError, brief
-from .folder import MANIFEST
+from .directions import require_directions
+from .load import manifests
+from .manifest import MANIFEST
+from .progress import unfinished
 
 FILES = ["README.md", MANIFEST, "data/*.parquet", "directions/*.safetensors"]
 
@@ -20,10 +23,20 @@ def push(folder: str | Path, repo_id: str, public: bool = False) -> str:
         raise TrialsError(f"{folder} is not an export. Make one with `nnsight-trials export RUN --out FOLDER`.")
     if not get_token():
         raise TrialsError("Uploading needs a Hugging Face token with write access. Run `hf auth login`.")
+    require_directions(path)
+    if lacking := unfinished(manifests([path])):
+        warn(lacking)
     api = HfApi()
     with hub_errors(f"upload to {repo_id}"):
         address = api.create_repo(repo_id, repo_type="dataset", private=not public, exist_ok=True)
-        if not public and not api.dataset_info(address.repo_id).private:
+        private = api.dataset_info(address.repo_id).private
+        if public and private:
+            # Making it public would also publish its history, which this export says nothing about.
+            raise TrialsError(
+                f"{address.repo_id} already exists and is private, so nothing was uploaded. Make it public in its "
+                "settings on the Hub, leave out --public, or choose another name."
+            )
+        if not public and not private:
             raise TrialsError(f"{address.repo_id} already exists and is public. Pass --public, or choose another name.")
         # An earlier upload's records would otherwise be counted beside these. They stay in the history.
         api.upload_folder(
@@ -45,7 +58,11 @@ def download(repo_id: str) -> Path:
 def hub_errors(doing: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, RuntimeError, httpx.HTTPError) as error:
+    except TrialsError:
+        raise
+    except Exception as error:  # the client's HTTP library, and so its errors, change between its releases
         token = get_token()
         said = brief(str(error).replace(token, "<token>") if token else error)
-        raise TrialsError(f"Cannot {doing}: {said}") from None
+        unreachable = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)
+        advice = ". The Hub cannot be reached: check the network, and try again." if unreachable else ""
+        raise TrialsError(f"Cannot {doing}: {said}{advice}") from None

@@ -1,5 +1,6 @@
 """Reading records from run folders, exports and Hub datasets."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,20 +12,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import TrialsError, unknown
-from .folder import MANIFEST, NOTHING_DONE, id_numbers, read_manifest
+from .folder import NOTHING_DONE, id_numbers
+from .manifest import MANIFEST, read_manifest, runs_of
+from .migration import UNVERIFIED
+from .progress import COLUMNS, audited, stored_cells
+from .progress import unfinished as unfinished
 from .schema import SCHEMA
 from .shards import read_shard, shards
 
-Source = str | Path
+Source = str | Path | pd.DataFrame
 HUB_ID = re.compile(r"(?:hf://datasets/|hf:)?([\w-][\w.-]*/[\w.-]+)")
 
 
 def locate(sources: Sequence[Source]) -> list[Path]:
-    """A folder for each source. A Hub dataset is downloaded."""
+    """The folder of each source. A Hub dataset is downloaded, and a table stands for the folders that it came from."""
     if not sources:
         raise TrialsError("Give at least one run folder, export or Hub dataset id.")
     folders = []
-    for source in sources:
+    for source in (place for given in sources for place in _places(given)):
         folder = Path(source).expanduser()
         # A mistyped path under a real folder is not worth a request to the Hub.
         remote = isinstance(source, str) and not folder.parent.exists() and HUB_ID.fullmatch(source)
@@ -35,24 +40,73 @@ def locate(sources: Sequence[Source]) -> list[Path]:
         if not (folder / MANIFEST).is_file():
             raise TrialsError(f"{source} is not a run folder or an export: it has no {MANIFEST}.")
         folders.append(folder)
+    _refuse_twins(folders)
     return folders
 
 
+def _places(source: Source) -> list[str | Path]:
+    if isinstance(source, str | os.PathLike):
+        return [source]
+    known = source.attrs if isinstance(source, pd.DataFrame) else {}
+    if "folder" not in known and "folders" not in known:
+        raise TrialsError(
+            f"This {type(source).__name__} does not say which run it came from. Give a run folder, an export, "
+            "a Hub dataset id, or a table as `run` or `load` returned it."
+        )
+    # pandas passes `attrs` on to a selection, which must not stand for the whole run.
+    if "trial_id" in source and known.get("trials", len(source)) != len(source):
+        raise TrialsError(
+            f"This table has {len(source):,} rows, and its run had {known['trials']:,}. For the whole run, give its "
+            "folder. For a selection, use the functions of `analysis`."
+        )
+    return [Path(folder) for folder in known.get("folders") or [known["folder"]]]
+
+
+def _refuse_twins(folders: Sequence[Path]) -> None:
+    """A revision samples a model's files, so it can miss a change. The two models' trials then share their ids."""
+    seen: dict[tuple[str, str], tuple[str, Path]] = {}
+    for folder in folders:
+        for name, facts in (model for run in runs_of(read_manifest(folder)) for model in run["models"].items()):
+            if "weights" in facts:
+                weights, first = seen.setdefault((name, facts["revision"]), (facts["weights"], folder))
+                if weights != facts["weights"]:
+                    raise TrialsError(
+                        f"{first} and {folder} ran different weights under the name {name}, and their records "
+                        "cannot be told apart. Open them one at a time, or rename a model's folder and run it again."
+                    )
+
+
 def manifests(folders: Sequence[Path]) -> list[dict[str, Any]]:
-    """An export carries the manifest of each run in it."""
-    found = [read_manifest(folder) for folder in folders]
-    return [run for manifest in found for run in manifest.get("runs", [manifest])]
+    """The manifest of each run, with what the records of all these folders hold of it."""
+    cells = stored_cells(tables(folders, COLUMNS))
+    return [
+        audited({"folder": folder.resolve().name} | run, cells)
+        for folder in folders
+        for run in runs_of(read_manifest(folder))
+    ]
 
 
 def tables(folders: Sequence[Path], columns: Sequence[str] | None = None, **options: Any) -> Iterator[pa.Table]:
     """Shard by shard. A trial that is stored more than once comes from the first folder that has it."""
     paths = [path for folder in folders for path in shards(folder)]
-    ids = [id_numbers(read_shard(path, ["trial_id"])["trial_id"].to_pylist()) for path in paths]
-    first = ~pd.Index(np.concatenate([NOTHING_DONE, *ids])).duplicated()
-    starts = np.cumsum([0, *map(len, ids)])
-    for path, start, end in zip(paths, starts, starts[1:], strict=False):
+    for path, first in zip(paths, _firsts(paths), strict=True):
         table = read_shard(path, columns and list(columns), **options)  # type: ignore[arg-type]
-        yield table if first[start:end].all() else table.filter(first[start:end])
+        yield table if first.all() else table.filter(first)
+
+
+def _firsts(paths: list[Path]) -> list[np.ndarray]:
+    """An id does not cover all of an own task's code, so a trial is known by its id and its task's hash."""
+    numbers: dict[str | None, int] = {}
+    ids, tasks = [NOTHING_DONE], []
+    for path in paths:
+        table = read_shard(path, ["trial_id", "task_hash"])
+        ids.append(id_numbers(table["trial_id"].to_pylist()))
+        tasks += [numbers.setdefault(found, len(numbers)) for found in table["task_hash"].to_pylist()]
+    keys = pd.DataFrame({"id": np.concatenate(ids), "task": np.array(tasks, dtype=np.int32)})
+    unverified = keys.task.isin([number for found, number in numbers.items() if (found or "").startswith(UNVERIFIED)])
+    superseded = unverified & keys.id.isin(keys.id[~unverified]) if unverified.any() else False
+    first = ~(keys.duplicated() | superseded)
+    return np.split(first.to_numpy(), np.cumsum([len(part) for part in ids]))[1:-1]
 
 
 def read_frame(folders: Sequence[Path], columns: Sequence[str] | None = None, **only: Any) -> pd.DataFrame:
@@ -78,15 +132,6 @@ def load(*sources: Source, columns: Sequence[str] | None = None) -> pd.DataFrame
         if name in frame
     ]
     frame = frame.sort_values(order, kind="stable", na_position="first", ignore_index=True) if order else frame
-    if len(folders) == 1:
-        frame.attrs["folder"] = str(folders[0])
+    places = [str(folder.absolute()) for folder in folders]
+    frame.attrs = {"trials": len(frame)} | ({"folder": places[0]} if len(places) == 1 else {"folders": places})
     return frame
-
-
-def unfinished(runs: Sequence[dict[str, Any]]) -> bool:
-    """Whether some shard of some pass has yet to finish, across all these manifests."""
-    finished: dict[tuple[str, str, int], set[int]] = {}
-    for manifest in runs:
-        for name, held in manifest["passes"].items():
-            finished.setdefault((name, held["work"], held["shards"]), set()).update(held["finished"])
-    return any(len(done) < count for (_, _, count), done in finished.items())

@@ -1,68 +1,77 @@
-"""A methods paragraph, written from manifests."""
+"""A methods paragraph, written from manifests and from what their records hold."""
 
+from collections.abc import Iterable
 from typing import Any
 
-RECIPES = {
-    "six-task": "the mean activation at the final period of each template, minus that of the baseline words",
-    "last-token": "the activation at the last prompt token, minus its mean over the bank",
-    "word": "the activation at the concept's last token, minus its mean over the bank",
-    "pairs": "the mean difference between contrast pairs at their last token",
-    "file": "read from the researcher's own files",
+from .manifest import distinct
+from .progress import Run, span, unfinished
+
+# An axis goes without saying while it has only its default.
+AXES = {
+    "layer": ("layers", None),
+    "strength": ("strengths", None),
+    "control": ("conditions", None),
+    "wording": ("wordings", "original"),
+    "operation": ("operations", "add"),
+    "site": ("sites", "block"),
+    "band": ("numbers of consecutive layers edited", 1),
 }
-DOSES = {
-    "raw": "multiplied by the strength",
-    "norm": "scaled to the strength times the layer's median token norm",
-    "kl": "scaled for a next-token KL, on calibration prompts, as near as possible to the strength in nats",
-}
-PROTOCOL = (
-    "In the protocol's checks 1 to 3, every token from the user's turn on was injected. A check passed if its "
-    "interval, over all settings, lay above its margin."
-)
-BEST_CELLS = (
-    "A grid's best cell is also scored by five-fold cross-fitting, and tested by a max-statistic permutation "
-    "within groups, or a Bonferroni-corrected binomial test where groups cannot be permuted."
-)
 
 
-def methods(runs: list[dict[str, Any]]) -> str:
-    sweeps = [sweep for run in runs for sweep in run["sweeps"].values()]
-    models = listed(
-        f"{name} (revision {facts['revision'][:10]}, {facts['dtype']}, {' and '.join(facts['backends'])})"
-        for run in runs
-        for name, facts in run["models"].items()
-    )
+def methods(runs: list[Run], further: Iterable[str] = ()) -> str:
+    """`runs` come from `manifests`. What holds for every sweep is said once, and the rest under the sweep's name."""
+    models = listed(_model(name, facts) for run in runs for name, facts in run["models"].items())
+    sweeps = _labelled(runs)
     if not sweeps:
-        return "No trials are stored."
-    tasks = listed(f"{task} (n = {held['groups']})" for sweep in sweeps for task, held in sweep["tasks"].items())
-    temperatures = {sweep["temperature"] for sweep in sweeps}
-    decoding = listed(
-        f"sampled at temperature {value:g}" if value else "decoded greedily" for value in sorted(temperatures)
-    )
+        return " ".join(filter(None, ["No trials are stored.", *further, unfinished(runs)]))
+    shared = [line for line in next(iter(sweeps.values())) if all(line in lines for lines in sweeps.values())]
+    own = {label: [line for line in lines if line not in shared] for label, lines in sweeps.items()}
     sentences = [
         f"We ran nnsight-trials {listed(run['packages']['nnsight-trials'] for run in runs)} on {models}.",
-        "Vectors were added to the output of one block, counted from 0, on the tokens that each task targets.",
-        *(
-            f"On {sweep['model']}, the layers were {listed(map(str, sweep['layers']))}, the strengths "
-            f"{listed(f'{value:g}' for value in sweep['strengths'])}, and the conditions {listed(sweep['controls'])}."
-            for sweep in sweeps
-        ),
-        f"A concept's vector was {'; or '.join(dict.fromkeys(RECIPES[sweep['recipe']] for sweep in sweeps))}.",
-        f"It was {'; or '.join(dict.fromkeys(DOSES[sweep['dose']] for sweep in sweeps))}.",
-        f"The tasks, with n groups each, were {tasks}, with seed {listed(str(sweep['seed']) for sweep in sweeps)}.",
-        f"A choice's probability was summed over its spellings, and free replies were {decoding}.",
-        "Intervals are 95% t-intervals with the group as the sample, or exact bounds where all groups agree.",
-        "Differences are paired by group.",
+        *shared,
+        "A choice's probability was summed over its spellings.",
+        *(line for run in runs for held in run.get("training", {}).values() for line in held.get("methods", [])),
+        *further,
+        unfinished(runs),
+        *(f"For {label}: {' '.join(lines)}" for label, lines in own.items() if lines),
     ]
-    commands = {given["command"] for run in runs for given in run["commands"]}
-    sentences += [PROTOCOL] * ("protocol" in commands) + [BEST_CELLS] * bool(commands - {"protocol", "calibrate"})
-    sentences += [
-        f"The adapter {held['name']} is a rank-{held['rank']} LoRA trained on {held['task']} at layer "
-        f"{held['layer']} and strength {held['strength']:g} ({held['epochs']} × {held['examples']} examples, "
-        f"learning rate {held['learning_rate']:g})."
-        for run in runs
-        for held in run.get("training", {}).values()
+    return " ".join(dict.fromkeys(filter(None, sentences)))
+
+
+def _model(name: str, facts: dict[str, Any]) -> str:
+    return f"{name} (revision {facts['revision'][:10]}, {facts['dtype']}, {' and '.join(facts['backends'])})"
+
+
+def _labelled(runs: list[Run]) -> dict[str, list[str]]:
+    """Each sweep's sentences. Shards of one sweep agree, and others of one name are told apart by their folders."""
+    named: dict[str, dict[tuple[str, ...], list[str]]] = {}
+    for run in runs:
+        for name, sweep in run["sweeps"].items():
+            facts = run["models"][sweep["model"]]
+            twins = {_model("", other["models"].get(sweep["model"], facts)) for other in runs}
+            which = [f"The model was {_model(sweep['model'], facts)}."] if len(twins) > 1 else []
+            named.setdefault(name, {}).setdefault((*which, *_sentences(sweep)), []).append(run["folder"])
+    return distinct(
+        (name if len(kinds) == 1 else f"{name} in {listed(folders)}", list(lines))
+        for name, kinds in named.items()
+        for lines, folders in kinds.items()
+    )
+
+
+def _sentences(sweep: dict[str, Any]) -> list[str]:
+    stored, temperature = sweep["stored"], sweep["temperature"]
+    grid = [
+        f"the {name} were {listed(f'{value:g}' if isinstance(value, float) else str(value) for value in values)}"
+        for axis, (name, default) in AXES.items()
+        if (values := stored["axes"][axis]) and values != [default]
     ]
-    return " ".join(dict.fromkeys(sentences))
+    tasks = listed(f"{task} (n = {span(counts)})" for task, counts in stored["n"].items())
+    return [
+        *sweep["methods"],
+        f"T{'; '.join(grid)[1:]}." if grid else "",
+        f"The tasks, with n whole groups in each cell, were {tasks}, with seed {sweep['seed']}.",
+        f"Free replies were {f'sampled at temperature {temperature:g}' if temperature else 'decoded greedily'}.",
+    ]
 
 
 def listed(items: Any) -> str:

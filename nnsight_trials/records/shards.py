@@ -1,15 +1,22 @@
 """The Parquet files of a run folder or an export."""
 
+import contextlib
+import time
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..checksums import BLANK, damaged, read_checked, write_checked
 from ..errors import TrialsError, brief
 from ..storage import check_format
 from .migration import from_format_1
 from .schema import FORMAT, SCHEMA
+
+ADVICE = "Restore a copy, or delete it and run its command again, which redoes only its trials."
 
 
 def shards(folder: Path) -> list[Path]:
@@ -17,15 +24,34 @@ def shards(folder: Path) -> list[Path]:
     return sorted(path for path in found if not path.name.startswith("."))
 
 
-def read_shard(path: Path, columns: list[str] | None = None, **options: Any) -> pa.Table:
+def new_name() -> str:
+    """Later formats sort first, since pandas and `datasets` take a folder's columns from its first file."""
+    return f"{1000 - FORMAT:04}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+
+
+def write_shard(path: Path, table: pa.Table) -> None:
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, SCHEMA, compression="zstd") as writer:
+        writer.write_table(table.cast(SCHEMA))
+        writer.add_key_value_metadata({"checksum": BLANK})
+    write_checked(path, sink.getvalue().to_pybytes())
+
+
+@contextlib.contextmanager
+def opened(path: Path, **options: Any) -> Iterator[pq.ParquetFile]:
+    """The file in its own format."""
     try:
-        file = pq.ParquetFile(path, **options)
-        stated = (file.schema_arrow.metadata or {}).get(b"nnsight_trials_format")
-        if stated is None:
+        yield pq.ParquetFile(pa.BufferReader(read_checked(path, ADVICE)), **options)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise damaged(path, brief(error), ADVICE) from None
+
+
+def read_shard(path: Path, columns: list[str] | None = None, **options: Any) -> pa.Table:
+    with opened(path, **options) as file:
+        stated = (file.schema_arrow.metadata or {}).get(b"nnsight_trials_format", b"")
+        if not stated.isdigit():
             raise TrialsError(f"{path} was not written by nnsight-trials. Move it out of the folder.")
         check_format(int(stated), FORMAT, path)
         if int(stated) == FORMAT:
             return file.read(columns)
         return from_format_1(file, columns or SCHEMA.names, path.parent.parent)
-    except (pa.ArrowException, OSError) as error:
-        raise TrialsError(f"Cannot read {path}: {brief(error)} Delete it, and a rerun will redo its trials.") from None

@@ -1,0 +1,78 @@
+"""The vectors that records' edits name, in a folder's directions/."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..checksums import damaged, read_tensors, write_tensors
+from ..errors import TrialsError
+from ..storage import digest, write_bytes
+from .schema import FORMAT
+from .shards import opened, shards
+
+ADVICE = "Restore a copy, or delete it and run its command again, which rebuilds it."
+
+
+def write_directions(folder: Path, name: str, vectors: dict[str, np.ndarray]) -> None:
+    write_tensors(folder / "directions" / f"{name}.safetensors", vectors, {"format": str(FORMAT)})
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    vectors, metadata = read_tensors(path, ADVICE)
+    # Format 1 has no checksum, but its keys are hashes of its vectors.
+    if metadata.get("format") == "1" and any(digest(vector.tobytes()) != key for key, vector in vectors.items()):
+        raise damaged(path, "a vector does not match its key", ADVICE)
+    return vectors
+
+
+def _homes(folder: Path) -> dict[str, Path]:
+    return {key: path for path in sorted((folder / "directions").glob("[!.]*.safetensors")) for key in _read(path)}
+
+
+def stored_directions(folder: Path) -> Callable[[str], np.ndarray]:
+    """A function from a key to its vector."""
+    homes, read = _homes(folder), lru_cache(maxsize=16)(_read)
+
+    def direction(key: str) -> np.ndarray:
+        if key not in homes:
+            raise _lacking(folder, f"the vector {key}")
+        return read(homes[key])[key]
+
+    return direction
+
+
+def without_directions(folder: Path) -> list[str]:
+    """The ids of the trials that name a vector which is not there."""
+    held, ids = pa.array(list(_homes(folder)), pa.string()), []
+    for path in shards(folder):
+        with opened(path) as file:
+            table = file.read(["trial_id", "edits.list.element.direction"])
+        edits = table["edits"].combine_chunks()
+        keys = edits.flatten().field("direction")
+        drawn = pc.or_(pc.match_substring(keys, ":"), pc.equal(keys, ""))  # from a seed, and stored nowhere
+        lost = pc.invert(pc.or_(pc.is_in(keys, held), drawn))
+        ids += table["trial_id"].take(pc.list_parent_indices(edits).filter(lost).unique()).to_pylist()
+    return ids
+
+
+def require_directions(folder: Path) -> None:
+    if lost := without_directions(folder):
+        raise _lacking(folder, f"the vectors of {len(lost):,} stored trials")
+
+
+def _lacking(folder: Path, what: str) -> TrialsError:
+    return TrialsError(
+        f"{folder / 'directions'} lacks {what}. Restore a copy, or rebuild it by running again, on the same "
+        "kind of machine, each command that wrote to the folder."
+    )
+
+
+def copy_directions(folders: list[Path], target: Path) -> None:
+    for folder in folders:
+        require_directions(folder)
+        for path in set(_homes(folder).values()):
+            write_bytes(target / "directions" / path.name, path.read_bytes())
