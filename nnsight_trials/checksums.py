@@ -7,6 +7,7 @@ any other Parquet or safetensors reader sees only a string.
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -15,7 +16,7 @@ from safetensors import SafetensorError
 
 from .console import warn
 from .errors import TrialsError, brief
-from .storage import cache_folder, write_bytes
+from .storage import cache_folder, digest, write_bytes
 
 MARK = "nnsight-trials-sha256:"
 BLANK = MARK + "0" * 64
@@ -40,6 +41,17 @@ def read_checked(path: Path, advice: str) -> bytes:
     if seal and hashlib.sha256(content.replace(seal[0], BLANK.encode(), 1)).hexdigest() != seal[1].decode():
         raise damaged(path, "it does not match its checksum", advice)
     return content
+
+
+def checksums_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """For files in another library's layout, such as an adapter's, which are left exactly as it writes them."""
+    return {name: digest(read_checked(folder / name, "")) for name in names}
+
+
+def check_files(folder: Path, checksums: dict[str, str], advice: str) -> None:
+    for name, found in checksums_of(folder, checksums).items():
+        if found != checksums[name]:
+            raise damaged(folder / name, "it does not match its checksum", advice)
 
 
 def damaged(path: Path, cause: str, advice: str) -> TrialsError:
