@@ -4,9 +4,12 @@ import json
 
 import gguf
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from conftest import SAMPLES
 from safetensors.torch import save_file
+from support import assert_same_records
 from tiny import DEPTH, WIDTH
 
 import nnsight_trials as nt
@@ -15,7 +18,7 @@ from nnsight_trials.data import banks, text
 from nnsight_trials.data.prompts import read_prompts
 from nnsight_trials.data.words import mentions
 from nnsight_trials.engine.subject import find_subject
-from nnsight_trials.interventions.vector_files import read_vectors
+from nnsight_trials.interventions.vector_files import read_vectors, save_vectors
 from nnsight_trials.settings import Setup, Sweep, settle
 
 WORDS = ["null", "None", "1984", "NaN", "ice cream", "crème brûlée", "猫", "=1+1"]
@@ -48,13 +51,13 @@ def test_concepts_stay_as_typed(tmp_path, name, content, category):
     ("name", "content", "message"),
     [
         ("a.txt", "", "holds no concepts"),
-        ("a.csv", "apple,fruit\npear,fruit", "no `concept` column"),
+        ("a.csv", "apple,fruit\npear,fruit", "no `concept` or `word` or `text` column"),
         ("a.csv", "concept,category\napple,fruit\npear,", "'pear' has no category"),
         ("a.json", '{"a": ["x"], "a": ["y"]}', "repeats a key"),
         ("a.json", "[null]", "not text"),
         ("a.txt", "café".encode("latin-1"), "not UTF-8"),
         ("a.txt", "x" * 101, "limit of 100 characters"),
-        ("a.txt", "\n".join(map(str, range(banks.MAX_ITEMS + 1))), "the limit is 20,000"),
+        ("a.txt", "\n".join(map(str, range(text.MAX_ITEMS + 1))), "the limit is 20,000"),
         ("a.txt", "x" * (text.MAX_BYTES + 1), "limit of 10 MB"),
     ],
     ids=range(9),
@@ -201,8 +204,8 @@ def test_sentences_come_from_lines_tables_or_json_and_are_never_misread(tmp_path
         ("a.json", '["Shut, it is."]'),
     ):
         assert banks.read_sentences(written(tmp_path, name, content)) == ["Shut, it is."]
-    with pytest.raises(nt.TrialsError, match="no `sentence` column"):
-        banks.read_sentences(written(tmp_path, "a.csv", "id,text\n1,The door is shut."))
+    with pytest.raises(nt.TrialsError, match="no `sentence` or `text` column"):
+        banks.read_sentences(written(tmp_path, "a.csv", "id,body\n1,The door is shut."))
 
 
 def test_a_configs_paths_are_relative_to_it_and_its_names_are_not_paths(tmp_path):
@@ -214,3 +217,15 @@ def test_a_configs_paths_are_relative_to_it_and_its_names_are_not_paths(tmp_path
         ["localise", f"{tmp_path}/t.py:a"],
         f"{tmp_path}/v/*.pt",
     )
+
+
+def test_python_values_give_the_trials_that_files_give(small, tmp_path):
+    vectors = {"joy": STACK[0], "woe": -STACK[1].flip(0)}
+    sentences = banks.read_sentences(SAMPLES / "sentences.txt")
+    values = {"concepts": pd.Series(["woe", "joy"]), "sentences": np.array(sentences), "vectors": vectors}
+    files = {
+        "concepts": written(tmp_path, "c.txt", "woe\njoy"),
+        "sentences": SAMPLES / "sentences.txt",
+        "vectors": save_vectors(vectors, tmp_path / "v.safetensors"),
+    }
+    assert_same_records(nt.run(**small | values), nt.run(**small | files))

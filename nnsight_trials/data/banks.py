@@ -1,130 +1,186 @@
-"""Concept banks, sentences and contrast pairs."""
+"""Concept banks, sentences and contrast pairs, from built-in lists, files or Python values."""
 
-import unicodedata
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..console import warn
+from ..console import notice, warn
 from ..errors import TrialsError
-from .text import SEPARATORS, read_json, read_lines, read_table, tidy
+from .pairs import Pairs, read_pairs
+from .sources import Source, Text, load
+from .tables import SEPARATORS, Header, Rows, ambiguous, column_name, lines_of, no_header, table_of
+from .text import as_text, folded, refuse_many, sample_of
 from .words import mentions
 
 FILES = Path(__file__).parent / "files"
-MAX_ITEMS = 20_000
-MAX_CONCEPT_CHARACTERS = 100
-MAX_SENTENCE_CHARACTERS = 2_000
+MAX_CHARACTERS = {"concepts": 100, "baseline": 100, "sentences": 2_000}
+COLUMNS: dict[str, list[Header]] = {
+    "concepts": [("concept",), ("word",), ("text",)],
+    "baseline": [("concept",), ("baseline",), ("word",), ("text",)],
+    "sentences": [("sentence",), ("text",)],
+}
+# Keys that say what a list is for, and so are not categories: `baseline_words`, `test_set`, `concepts`.
+FILLER = {"concept", "word", "list", "set", "vector"}
+ROLE = re.compile(
+    r"(.* )?baseline( .*)?|control|target|distractor|train(ing)?|test|val|validation|dev|eval|selection"
+    r"|sentence|text|prompt|template|id|label|category|description|version|metadata|"
+)
+SHAPES = "a list of texts, a table or records with a `{}` column, or {{category: [texts]}}"
 
-Bank = dict[str, str]  # concept to category, which is "" where the file gives none
-Pairs = dict[str, list[tuple[str, str]]]  # concept to (positive, negative) texts
+Bank = dict[str, str]  # concept to category, which is "" where the source gives none
+Entries = list[tuple[Any, Any]]
+
+
+def concepts_of(source: Any, kind: str = "concepts") -> Bank:
+    bank = read_concepts(_resolved(kind, source), kind)
+    categories = len(set(bank.values()))
+    what = "concepts" if kind == "concepts" else "baseline words"
+    _announce(source, what + f" in {categories} categories" * (categories > 1), len(bank), list(bank))
+    return bank
+
+
+def sentences_of(source: Any) -> list[str]:
+    sentences = read_sentences(_resolved("sentences", source))
+    _announce(source, "sentences", len(sentences), sentences, shown=2)
+    return sentences
+
+
+def pairs_of(source: Any) -> Pairs:
+    pairs = read_pairs(load(_resolved("pairs", source), "pairs"))
+    shown = [f"{positive[-28:]} / {negative[-28:]}" for texts in pairs.values() for positive, negative in texts]
+    _announce(source, f"pairs for {sample_of(list(pairs))}", len(shown), shown, shown=1)
+    return pairs
+
+
+def _is_built_in(source: Any) -> bool:
+    return isinstance(source, str) and source.startswith("builtin:")
+
+
+def _resolved(kind: str, source: Any) -> Any:
+    return locate(kind, source) if _is_built_in(source) else source
 
 
 def locate(kind: str, source: str) -> Path:
-    """A built-in list, such as `builtin:train`, or a file."""
-    if not source.startswith("builtin:"):
-        return Path(source).expanduser()
+    """The file of a built-in list, such as `builtin:train`."""
     lists = {path.stem.removeprefix(f"{kind}-"): path for path in sorted(FILES.glob(f"{kind}-*"))}
     if (name := source.removeprefix("builtin:")) not in lists:
         raise TrialsError(f"No built-in {kind} called {name!r}. Choose from: {', '.join(lists)}.")
     return lists[name]
 
 
-def read_concepts(path: Path) -> Bank:
-    entries = _json_entries(path) if path.suffix.lower() == ".json" else _text_entries(path)
-    kept = set(_distinct(path, [concept for concept, _ in entries], "concepts", MAX_CONCEPT_CHARACTERS))
-    bank: Bank = {}
+def _announce(source: Any, what: str, count: int, items: Sequence[str], shown: int = 3) -> None:
+    origin = source if isinstance(source, str | Path) else f"your {type(source).__name__}"
+    sample = "" if _is_built_in(source) else f": {sample_of(items, shown)}"
+    notice(f"Read {count:,} {what} from {origin}{sample}.", once=True)
+
+
+def read_concepts(given: Any, kind: str = "concepts") -> Bank:
     spelling: dict[str, str] = {}
-    for concept, category in entries:
-        if concept in kept:
-            bank.setdefault(concept, spelling.setdefault(category.casefold(), category))
-    return bank
+    entries = _distinct(load(given, kind), kind)
+    return {concept: spelling.setdefault(category.casefold(), category) for concept, category in entries.items()}
 
 
-def _text_entries(path: Path) -> list[tuple[str, str]]:
-    tabular = path.suffix.lower() in (".csv", ".tsv")
-    table = read_table(path, ["concept"])
-    # In a plain list, "concept" is a word like any other unless it shares its line with other columns.
-    if table is not None and (tabular or (table and len(table[0]) > 1)):
-        entries = [(row["concept"], row.get("category", "")) for row in table]
-        if len({bool(category) for _, category in entries}) > 1:
-            bare = next(concept for concept, category in entries if not category)
-            raise TrialsError(f"{path}: {bare!r} has no category, though other concepts have one.")
-        return entries
-    lines = read_lines(path)
-    if lines and (tabular or all(any(mark in line for mark in SEPARATORS) for line in lines)):
-        raise TrialsError(
-            f"{path} has no `concept` column. Add a header row with `concept` and, if you like, `category`, "
-            "or give one concept per line in a .txt file."
-        )
-    return [(line, "") for line in lines]
+def read_sentences(given: Any) -> list[str]:
+    return list(_distinct(load(given, "sentences"), "sentences"))
 
 
-def _json_entries(path: Path) -> list[tuple[str, str]]:
-    data = read_json(path)
-    if isinstance(data, list) and data and all(isinstance(item, dict) for item in data):
-        rows = [{tidy(key).casefold(): value for key, value in item.items()} for item in data]
-        entries = [(row.get("concept"), row.get("category", "")) for row in rows]
-    else:
-        lists = data if isinstance(data, dict) else {"": data}
-        if not all(isinstance(concepts, list) for concepts in lists.values()):
-            raise TrialsError(f"{path} must hold a list of concepts, or {{category: [concepts]}}.")
-        entries = [(concept, category) for category, concepts in lists.items() for concept in concepts]
-    checked = []
-    for concept, category in entries:
-        if not (isinstance(concept, str) and isinstance(category, str)):
-            raise TrialsError(f"{path} holds an entry that is not text. Give a list of texts in quotes.")
-        checked.append((tidy(concept), tidy(category)))
-    return [entry for entry in checked if entry[0]]
-
-
-def read_sentences(path: Path) -> list[str]:
-    if path.suffix.lower() == ".json":
-        lines = [sentence for sentence, _ in _json_entries(path)]
-    elif path.suffix.lower() in (".csv", ".tsv"):
-        if (table := read_table(path, ["sentence"])) is None:
-            raise TrialsError(
-                f"{path} has no `sentence` column. Add one, or give one sentence per line in a .txt file."
-            )
-        lines = [row["sentence"] for row in table]
-    else:
-        lines = read_lines(path)
-    return _distinct(path, lines, "sentences", MAX_SENTENCE_CHARACTERS)
-
-
-def read_pairs(path: Path) -> Pairs:
-    table = read_table(path, ["concept", "positive", "negative"])
-    if not table:
-        raise TrialsError(f"{path} needs rows under the columns `concept`, `positive` and `negative`.")
-    if len(table) > MAX_ITEMS:
-        raise TrialsError(f"{path} holds {len(table):,} pairs; the limit is {MAX_ITEMS:,}.")
-    pairs: Pairs = {}
-    spelling: dict[str, str] = {}
-    for row in table:
-        concept = spelling.setdefault(folded(row["concept"]), row["concept"])
-        pairs.setdefault(concept, []).append((row["positive"], row["negative"]))
-    return pairs
-
-
-def folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
-
-
-def _distinct(path: Path, items: Sequence[str], kind: str, max_characters: int) -> list[str]:
-    if not items:
-        raise TrialsError(f"{path} holds no {kind}.")
-    if len(items) > MAX_ITEMS:
-        raise TrialsError(f"{path} holds {len(items):,} {kind}; the limit is {MAX_ITEMS:,}.")
-    if len(longest := max(items, key=len)) > max_characters:
-        raise TrialsError(f"{path}: {longest[:30]!r}... is over the limit of {max_characters} characters.")
-    first: dict[str, str] = {}
+def _distinct(source: Source, kind: str) -> dict[str, str]:
+    """Each text, at its first appearance, with its category."""
+    entries = _entries(source, kind)
+    refuse_many(len(entries), kind, source.name)
+    first: dict[str, tuple[str, str]] = {}
     repeats = []
-    for item in items:
-        if folded(item) in first:
-            repeats.append(item)
-        first.setdefault(folded(item), item)
+    for entry in entries:
+        text, category = (as_text(value, source.name) for value in entry)
+        if len(text) > MAX_CHARACTERS[kind]:
+            raise TrialsError(
+                f"{source.name}: {text[:30]!r}... is over the limit of {MAX_CHARACTERS[kind]} characters."
+            )
+        if folded(text) in first:
+            repeats.append(text)
+        elif text:
+            first[folded(text)] = text, category
+    if not first:
+        raise TrialsError(f"{source.name} holds no {kind}.")
     if repeats:
-        warn(f"{path} repeats {sample_of(repeats)}; the first of each is kept.")
-    return list(first.values())
+        warn(f"{source.name} repeats {sample_of(repeats)}; the first of each is kept.")
+    return dict(first.values())
+
+
+def _entries(source: Source, kind: str) -> Entries:
+    data = source.data
+    if table := table_of(source, COLUMNS[kind]):
+        return _from_rows(source, kind, *table)
+    if isinstance(data, Text):
+        return [(line, "") for line in _from_lines(source, kind)]
+    if isinstance(data, list | tuple) and not any(isinstance(item, list | tuple | dict) for item in data):
+        return [(item, "") for item in data]
+    if isinstance(data, dict):
+        return _from_dict(source, kind)
+    raise _unknown(source, kind)
+
+
+def _from_rows(source: Source, kind: str, header: Header, rows: Rows) -> Entries:
+    if len(header) > (1 if kind == "sentences" else 2):
+        raise TrialsError(f"{source.name}: name one column, or two for concepts and their categories.")
+    if kind == "sentences":
+        return [(row[header[0]], "") for row in rows]
+    if kind == "baseline" and header == ("concept",) and not source.columns and rows and "baseline" in rows[0]:
+        raise ambiguous(source, "baseline", "concept")
+    marked = [row for row in rows if any(folded(str(row[key])) == "baseline" for key in row if key != header[0])]
+    if 0 < len(marked) < len(rows):
+        warn(f"{source.name} marks {len(marked)} of its rows as baseline, but all its rows are read as {kind}.")
+    entries = [(row[header[0]], row.get((*header, "category")[1], "")) for row in rows]
+    # A spreadsheet's merged cells give the category to the first of its concepts only.
+    if isinstance(source.data, Text) and len({bool(category) for _, category in entries}) > 1:
+        bare = next(concept for concept, category in entries if not category)
+        raise TrialsError(f"{source.name}: {bare!r} has no category, though other concepts have one.")
+    return entries
+
+
+def _from_lines(source: Source, kind: str) -> list[str]:
+    lines = lines_of(source)
+    if kind != "sentences" and lines and all(any(mark in line for mark in SEPARATORS) for line in lines):
+        raise no_header(source)
+    if lines and (column_name(lines[0]),) in COLUMNS[kind]:
+        warn(f"{source.name} starts with {lines[0]!r}, which is read as an entry. If it is a header, add #{lines[0]}.")
+    return lines
+
+
+def _from_dict(source: Source, kind: str) -> Entries:
+    data = source.data
+    lists = all(isinstance(value, list | tuple) for value in data.values())
+    named = {column_name(key): value for key, value in data.items()}
+    if lists and set(named) == {"concept", "category"} and len(named["concept"]) == len(named["category"]):
+        return list(zip(named["concept"], named["category"], strict=True))
+    texts = all(isinstance(value, str) for value in data.values())
+    # Keys that are concepts can be any words, so only a record's own keys give it away.
+    roles = {"concept", "word", "text", "id"} & set(named) and len(data) < 5 if texts else any(map(_is_role, data))
+    if len(data) > 1 and not source.chosen and (roles or not (lists or texts)):
+        fix = f"Name the one to read, as {source.path}#KEY" if source.path else "Pass the one to read"
+        raise TrialsError(
+            f"{source.name} has the keys {sample_of(list(data), 8)}, which do not look like categories. {fix}."
+        )
+    if lists:
+        if kind == "sentences" and len(data) > 1 and not source.chosen:
+            warn(f"{source.name}: the lists {sample_of(list(data))} are joined. To read one, add #KEY.")
+        return [(text, category) for category, items in data.items() for text in items]
+    numbered = list(data) in ([str(n + start) for n in range(len(data))] for start in (0, 1))
+    if texts and kind != "sentences" and not numbered:
+        return list(data.items())
+    raise _unknown(source, kind)
+
+
+def _is_role(key: str) -> bool:
+    words = re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", key))
+    names = [word.casefold() if word.casefold() == "trains" else column_name(word) for word in words]
+    return bool(names) and bool(ROLE.fullmatch(" ".join(name for name in names if name not in FILLER)))
+
+
+def _unknown(source: Source, kind: str) -> TrialsError:
+    shapes = SHAPES.format(COLUMNS[kind][0][0]) + "; or {concept: category}" * (kind != "sentences")
+    return TrialsError(f"{source.name} is not in a known shape. Give {shapes}.")
 
 
 def warn_of_bank_words(sentences: Iterable[str], bank: Bank) -> None:
@@ -132,20 +188,3 @@ def warn_of_bank_words(sentences: Iterable[str], bank: Bank) -> None:
     found = list(dict.fromkeys(concept for text in sentences for _, concept in mentions(text, concepts)))
     if found:
         warn(f"the sentences contain the concepts {sample_of(found)}, which can cue an answer.")
-
-
-def sample_of(items: Sequence[str]) -> str:
-    more = f" and {len(items) - 3} more" if len(items) > 3 else ""
-    return ", ".join(map(repr, items[:3])) + more
-
-
-def concepts_of(source: Any, kind: str = "concepts") -> Bank:
-    return read_concepts(locate(kind, source))
-
-
-def sentences_of(source: Any) -> list[str]:
-    return read_sentences(locate("sentences", source))
-
-
-def pairs_of(source: Any) -> Pairs:
-    return read_pairs(locate("pairs", source))

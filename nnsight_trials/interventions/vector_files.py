@@ -1,170 +1,234 @@
-"""Researchers' own vector files. Nothing here unpickles anything but tensors and plain containers."""
+"""Researchers' own vectors, from files or from memory, and a way to save them."""
 
 import glob
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
+from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
-from safetensors import safe_open
-from safetensors.torch import load_file
+from safetensors.numpy import save
 
-from ..console import warn
-from ..data.banks import MAX_ITEMS
-from ..engine.subject import Subject
-from ..errors import TrialsError, brief
-from ..storage import check_format, digest
-from .extraction import FORMAT, Vectors
+from ..console import notice, warn
+from ..data.sources import descend, no_key, split_key
+from ..data.text import MAX_ITEMS, sample_of
+from ..errors import TrialsError
+from ..storage import check_format, digest, write_bytes
+from .tensor_files import SUFFIXES, load_tensors, refuse_large
+from .vector_layouts import SHAPES, Entry, entries_of, entry, named_by
 
-SUFFIXES = (".safetensors", ".npy", ".pt", ".pth", ".gguf")
-MAX_BYTES = 4 * 10**9
-LAYER = re.compile(r"(?:layers?[._ -]?)?(\d+)", re.IGNORECASE)
-LAYERED_NAME = re.compile(rf"{LAYER.pattern}[/.](.+)", re.IGNORECASE)
+if TYPE_CHECKING:
+    from ..engine.subject import Subject
+    from .extraction import Vectors
 
-
-class Entry(NamedTuple):
-    concept: str
-    layer: int | None  # as the file counts; None serves every layer
-    values: Any
+FORMAT = 2  # keys are `LAYER/concept` or `all/concept`; format 1 had only the first
+MEMORY = "your vectors"
 
 
-def read_vectors(source: str, counting: str | None, subject: Subject, layers: list[int]) -> Vectors:
-    """`source` is a file, a folder or a glob. `counting` says whether its layers are block inputs or outputs."""
-    found: dict[tuple[str, int | None], np.ndarray] = {}
-    for path in vector_paths(source):
-        entries, metadata = _read(path)
-        _check_model(path, metadata.get("model"), subject)
-        if counting and metadata.get("layers", counting) != counting:
-            raise TrialsError(f"{path} says that its layers are block {metadata['layers']}, not {counting}.")
-        for entry in entries:
-            for layer, vector in _by_block(path, entry, counting or metadata.get("layers"), subject):
-                if (entry.concept, layer) in found:
+class Part(NamedTuple):
+    """One file, or a dict in memory."""
+
+    where: Any
+    entries: list[Entry]
+    counting: str | None
+    model: Any = None
+    by_bytes: bool = False  # whether format 1 identified it by its bytes
+
+
+def read_vectors(source: Any, counting: str | None, subject: "Subject", layers: list[int]) -> "Vectors":
+    """`source` is a file, a folder, a glob or a dict. `counting` says whether layers are block inputs or outputs."""
+    name = source if _is_path(source) else MEMORY
+    found: dict[str, dict[int | None, np.ndarray]] = {}
+    for part in _parts(source, counting):
+        if part.model and Path(str(part.model)).name.lower() != Path(subject.name).name.lower():
+            warn(f"{name} was made from {part.model}, not {subject.name}.")
+        for one in part.entries:
+            _check_shape(part, one, subject)
+            held = found.setdefault(str(one.concept), {})
+            # The last of depth + 1 hidden states is normalised, so it is not the last block's output.
+            for layer, vector in _by_block(part, one)[: subject.depth]:
+                if layer in held:
                     raise TrialsError(
-                        f"{source} has two vectors for {entry.concept!r} at one layer. Pick one kind with a "
+                        f"{name} has two vectors for {one.concept!r} at one layer. Pick one kind with a "
                         "pattern, such as 'folder/*_avg.pt'."
                     )
-                found[entry.concept, layer] = vector
-    concepts = list(dict.fromkeys(concept for concept, _ in found))
-    if not 0 < len(concepts) <= MAX_ITEMS:
-        raise TrialsError(f"{source} holds {len(concepts):,} concepts. It needs from 1 to {MAX_ITEMS:,}.")
-    return {layer: {concept: _pick(source, found, concept, layer) for concept in concepts} for layer in layers}
-
-
-def vector_paths(source: str) -> list[Path]:
-    given = Path(source).expanduser()
-    if given.is_file() and given.suffix.lower() not in SUFFIXES:
-        raise TrialsError(f"{given} is not a vector file. Choose from: {', '.join(SUFFIXES)}.")
-    pattern = Path(glob.escape(str(given))) / "*" if given.is_dir() else given
-    matches = [given] if given.is_file() else map(Path, glob.glob(str(pattern)))  # noqa: PTH207
-    paths = sorted(path for path in matches if path.suffix.lower() in SUFFIXES and not path.name.startswith("."))
-    if not paths:
-        raise TrialsError(f"There are no vector files at {source}.")
-    if sum(path.stat().st_size for path in paths) > MAX_BYTES:
-        raise TrialsError(f"{source} is over the limit of {MAX_BYTES // 10**9} GB for vectors.")
-    return paths
-
-
-def _read(path: Path) -> tuple[list[Entry], dict[str, Any]]:
-    try:
-        data, metadata = _load(path)
-    except TrialsError:
-        raise
-    except Exception as error:
-        pickled = "eights only" in str(error) or "allow_pickle" in str(error)
-        reason = "it is not plain tensors, and other objects could run code" if pickled else brief(error)
-        raise TrialsError(f"Cannot read {path}: {reason}.") from None
-    if isinstance(data, dict) and "vector" in data and ("concept_name" in data or "layer" in data):
-        layer = data.get("layer")
-        if layer is not None and not str(layer).isdigit():
-            raise TrialsError(f"{path} gives its layer as {layer!r}, which is not a block number.")
-        entry = Entry(str(data.get("concept_name", path.stem)), layer if layer is None else int(layer), data["vector"])
-        return [entry], {"model": data.get("model_name")}
-    return list(_entries(path, data)), metadata
-
-
-def _load(path: Path) -> tuple[Any, dict[str, Any]]:
-    suffix = path.suffix.lower()
-    if suffix == ".npy":
-        return np.load(path, allow_pickle=False), {}
-    if suffix == ".gguf":
-        from gguf import GGUFReader
-
-        stored = GGUFReader(path).tensors
-        return {path.stem: {t.name.removeprefix("direction."): np.array(t.data) for t in stored}}, {}
-    if suffix == ".safetensors":
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-        if metadata.get("format", "").isdigit():
-            check_format(int(metadata["format"]), FORMAT, path)
-        return load_file(path), metadata if metadata.get("layers") in ("inputs", "outputs") else {}
-    return torch.load(path, map_location="cpu", weights_only=True), {}
-
-
-def _entries(path: Path, data: Any) -> Iterator[Entry]:
-    if not isinstance(data, dict):
-        yield Entry(path.stem, None, data)
-        return
-    # A concept can be called 1984, so keys are layers only if all of them look so.
-    layered = all(LAYER.fullmatch(str(key)) and _number(key) < 1000 for key in data)
-    flattened = all(LAYERED_NAME.fullmatch(str(key)) for key in data)
-    for key, value in data.items():
-        if isinstance(value, dict) and layered:
-            yield from (Entry(str(concept), _number(key), values) for concept, values in value.items())
-        elif isinstance(value, dict):
-            if not all(LAYER.fullmatch(str(layer)) for layer in value):
-                raise TrialsError(f"{path}: the keys under {key!r} should be layer numbers.")
-            yield from (Entry(str(key), _number(layer), values) for layer, values in value.items())
-        elif flattened and (match := LAYERED_NAME.fullmatch(key)):
-            yield Entry(match[2], int(match[1]), value)
-        else:
-            yield Entry(path.stem, _number(key), value) if layered else Entry(str(key), None, value)
-
-
-def _number(key: object) -> int:
-    return int(re.sub(r"\D", "", str(key)))
-
-
-def _by_block(path: Path, entry: Entry, counting: str | None, subject: Subject) -> list[tuple[int | None, Any]]:
-    name = f"{path}: the vector {entry.concept!r}"
-    try:
-        values = torch.as_tensor(entry.values).detach().float().squeeze().numpy()
-    except (TypeError, ValueError, RuntimeError):
-        raise TrialsError(f"{name} is not an array of numbers.") from None
-    if values.shape[-1:] != (subject.width,):
-        raise TrialsError(f"{name} has shape {list(values.shape)}, and {subject.name} has width {subject.width}.")
-    if values.ndim == 1 and entry.layer is None:
-        return [(None, values)]
-    if not counting:
-        raise TrialsError(
-            f"{path} does not say whether its layers count block inputs or outputs. Pass --vector-layers "
-            "inputs (as hidden_states and resid_pre do) or --vector-layers outputs."
-        )
-    shift = counting == "inputs"
-    if values.ndim == 1 and entry.layer is not None:
-        return [(entry.layer - shift, values)]
-    if values.ndim > 2 or entry.layer is not None or len(values) not in (subject.depth, subject.depth + shift):
-        raise TrialsError(
-            f"{name} has shape {list(values.shape)}. Give one vector, or one per block ({subject.depth})."
-        )
-    # The last of depth + 1 hidden states is normalised, so it is not the last block's output.
-    return [(layer - shift, row) for layer, row in enumerate(values[: subject.depth])]
-
-
-def _pick(source: str, found: dict[tuple[str, int | None], np.ndarray], concept: str, layer: int) -> np.ndarray:
-    vector = found.get((concept, layer), found.get((concept, None)))
-    if vector is None:
-        held = sorted(number for name, number in found if name == concept and number is not None and number >= 0)
-        raise TrialsError(f"{source} has no vector for {concept!r} at layer {layer}. As block outputs, it has {held}.")
-    return np.ascontiguousarray(vector)
-
-
-def _check_model(path: Path, model: object, subject: Subject) -> None:
-    if model and Path(str(model)).name.lower() != Path(subject.name).name.lower():
-        warn(f"{path} was made from {model}, not {subject.name}.")
+                held[layer] = vector
+    if not 0 < len(found) <= MAX_ITEMS:
+        raise TrialsError(f"{name} holds {len(found):,} concepts. It needs from 1 to {MAX_ITEMS:,}.")
+    vectors = {layer: {concept: _pick(name, concept, found[concept], layer) for concept in found} for layer in layers}
+    _announce(name, found)
+    return vectors
 
 
 def vectors_identity(source: Any, counting: str | None) -> list[Any]:
     """By content, and whole, so that asking for more layers is no change."""
-    return [counting, *(digest(path.read_bytes()) for path in vector_paths(source))]
+    parts = _parts(source, counting)
+    if all(part.by_bytes for part in parts):  # stored trial ids depend on this
+        return [counting, *(digest(part.where.read_bytes()) for part in parts)]
+    return sorted(
+        digest(one.concept, layer, vector.tobytes())
+        for part in parts
+        for one in part.entries
+        for layer, vector in _by_block(part, one)
+    )
+
+
+def save_vectors(vectors: Mapping[Any, Any], path: str | Path, layer: int | None = None) -> Path:
+    """Save vectors as a `.safetensors` file that `vectors=` and `--vectors` read, and return its path.
+
+    Args:
+        vectors: `{concept: tensor}`, `{layer: {concept: tensor}}` or `{concept: {layer: tensor}}`.
+        path: The file to write.
+        layer: The block whose output `{concept: tensor}` belongs to. Without it, they serve every layer.
+    """
+    target, entries = Path(path).expanduser(), _in_memory(vectors)
+    if target.suffix.lower() != ".safetensors":
+        raise TrialsError(f"Vectors are saved as safetensors, so {target} should end in .safetensors.")
+    if layer is not None:
+        if isinstance(layer, bool) or not isinstance(layer, Integral) or layer < 0:
+            raise TrialsError(f"Bad layer {layer!r}: should be a block number from 0.")
+        if any(one.layer not in (None, layer) or one.values.ndim > 1 for one in entries):
+            raise TrialsError("These vectors have layers of their own, so leave `layer` out.")
+        entries = [one._replace(layer=layer) for one in entries]
+    named = {f"{'all' if one.layer is None else one.layer}/{one.concept}": one.values for one in entries}
+    widths = {values.shape[-1:] for values in named.values()}
+    if len(named) < len(entries) or len(widths) != 1 or not all(values.ndim in (1, 2) for values in named.values()):
+        raise TrialsError("Give at least one vector, all of one width, and one for each concept and layer.")
+    write_bytes(target, save(named, {"format": str(FORMAT), "layers": "outputs"}))
+    return target
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _in_memory(vectors: Any) -> list[Entry]:
+    if isinstance(vectors, Mapping):
+        # With no file to name the concept, text keys over tensors are concepts, even "42" or "3.5".
+        if all(isinstance(key, str) and not isinstance(value, Mapping) for key, value in vectors.items()):
+            return [entry(MEMORY, concept, None, values) for concept, values in vectors.items()]
+        entries = list(entries_of(MEMORY, vectors))
+        if all(one.concept is not None and not re.fullmatch(r"-\d+|0\.\d+", one.concept) for one in entries):
+            return entries
+    raise TrialsError(f"Vectors in memory should be {SHAPES}, with layers as block numbers from 0.")
+
+
+def _parts(source: Any, counting: str | None) -> list[Part]:
+    if not _is_path(source):
+        return [Part(MEMORY, _in_memory(source), counting or "outputs")]
+    place, key = split_key(os.fspath(source), lambda text: Path(text).exists() or glob.glob(text))  # noqa: PTH207
+    paths, nested = _paths(place)
+    parts = [_read(path, key, counting) for path in paths]
+    layers = {named_by(part.where)[1] for part in parts if any(map(_lacks_layer, part.entries))} - {None}
+    several = nested or len(layers) > 1
+    if layers and not (several or counting):
+        warn(f"{source} names layer {layers.pop()}, but serves every layer. To tie it to one, pass --vector-layers.")
+    return [
+        _named(part, bool(several or counting))._replace(by_bytes=part.by_bytes and not several and not key)
+        for part in parts
+    ]
+
+
+def _paths(source: str) -> tuple[list[Path], bool]:
+    """The files, and whether they lie in the subfolders of a folder."""
+
+    def matching(pattern: str) -> list[Path]:
+        found = map(Path, glob.glob(pattern))  # noqa: PTH207
+        return sorted(path for path in found if path.suffix.lower() in SUFFIXES and not path.name.startswith("."))
+
+    given, literal = Path(source), glob.escape(source)
+    if given.is_file() and given.suffix.lower() not in SUFFIXES:
+        raise TrialsError(f"{given} is not a vector file. Choose from: {', '.join(SUFFIXES)}.")
+    paths = matching(f"{literal}/*" if given.is_dir() else literal if given.is_file() else source)
+    if nested := given.is_dir() and not paths:
+        paths = matching(f"{literal}/*/*")
+        if stray := [path for path in paths if named_by(path)[1] is None]:
+            raise TrialsError(f"{stray[0]} names no layer, as layer_8/ocean.pt does. Give one folder, or a pattern.")
+    if not paths:
+        raise TrialsError(f"There are no vector files ({', '.join(SUFFIXES)}) at {source}.")
+    if lost := [path for path in paths if not path.exists()]:
+        raise TrialsError(f"{lost[0]} is a link to a file that is missing.")
+    refuse_large(sum(path.stat().st_size for path in paths), source)
+    return paths, nested
+
+
+def _read(path: Path, key: str, counting: str | None) -> Part:
+    content, metadata = load_tensors(path)
+    version = int(metadata["format"]) if metadata.get("format", "").isdigit() else 1
+    check_format(version, FORMAT, path)
+    stated = metadata["layers"] if metadata.get("layers") in ("inputs", "outputs") else None
+    if counting and stated and stated != counting:
+        raise TrialsError(f"{path} says that its layers are block {stated}, not {counting}.")
+    data, rest = descend(content, key)
+    if rest:
+        raise no_key(path, rest, data)
+    model = metadata.get("model")
+    if version > 1:
+        if key or not all(re.match(r"(\d+|all)/", name) for name in data):
+            raise TrialsError(f"{path} is read whole, with keys such as 8/ocean. Choose among them with --concepts.")
+        names = [(name, *name.split("/", 1)) for name in data]
+        entries = [entry(path, c, None if layer == "all" else int(layer), data[name]) for name, layer, c in names]
+    elif isinstance(data, dict) and "vector" in data and ("concept_name" in data or "layer" in data):
+        layer, model = data.get("layer"), data.get("model_name")
+        if layer is not None and not str(layer).isdigit():
+            raise TrialsError(f"{path} gives its layer as {layer!r}, which is not a block number.")
+        entries = [entry(path, data.get("concept_name"), layer if layer is None else int(layer), data["vector"])]
+    else:
+        entries = list(entries_of(path, data))
+    return Part(path, entries, counting or stated, model, version == 1 and path.suffix.lower() != ".npz")
+
+
+def _lacks_layer(one: Entry) -> bool:
+    return one.layer is None and one.values.ndim == 1
+
+
+def _named(part: Part, with_layer: bool) -> Part:
+    """The file's name supplies what its content leaves out."""
+    concept, layer = named_by(part.where)
+
+    def completed(one: Entry) -> Entry:
+        if with_layer and _lacks_layer(one):
+            return entry(part.where, one.concept or concept, layer, one.values)
+        return one if one.concept else entry(part.where, part.where.stem, one.layer, one.values)
+
+    return part._replace(entries=list(map(completed, part.entries)))
+
+
+def _check_shape(part: Part, one: Entry, subject: "Subject") -> None:
+    name, shape = f"{part.where}: the vector {one.concept!r}", list(one.values.shape)
+    if shape[-1:] != [subject.width]:
+        raise TrialsError(f"{name} has shape {shape}, and {subject.name} has width {subject.width}.")
+    depths = (subject.depth, subject.depth + (part.counting != "outputs"))
+    if len(shape) > 1 and (len(shape) > 2 or one.layer is not None or shape[0] not in depths):
+        raise TrialsError(f"{name} has shape {shape}. Give one vector, or one per block ({subject.depth}).")
+
+
+def _by_block(part: Part, one: Entry) -> list[tuple[int | None, np.ndarray]]:
+    if _lacks_layer(one):
+        return [(None, one.values)]
+    if not part.counting:
+        raise TrialsError(
+            f"{part.where} does not say whether its layers count block inputs or outputs. Pass --vector-layers "
+            "inputs (as hidden_states and resid_pre do) or --vector-layers outputs."
+        )
+    rows = enumerate(np.atleast_2d(one.values)) if one.layer is None else [(one.layer, one.values)]
+    return [(layer - (part.counting == "inputs"), row) for layer, row in rows]
+
+
+def _pick(name: object, concept: str, held: dict[int | None, np.ndarray], layer: int) -> np.ndarray:
+    vector = held.get(layer, held.get(None))
+    if vector is None:
+        blocks = sorted(number for number in held if number is not None and number >= 0)
+        raise TrialsError(f"{name} has no vector for {concept!r} at layer {layer}. As block outputs, it has {blocks}.")
+    return vector
+
+
+def _announce(name: object, found: dict[str, dict[int | None, np.ndarray]]) -> None:
+    blocks = sorted({layer for held in found.values() for layer in held if layer is not None and layer >= 0})
+    listed = f"{blocks[0]} to {blocks[-1]}" if len(blocks) > 4 else ", ".join(map(str, blocks))
+    where = f"at the output of block{'s' * (len(blocks) > 1)} {listed}" if blocks else "each for every layer"
+    notice(f"Read {len(found):,} concepts' vectors from {name}, {where}: {sample_of(list(found))}.", once=True)
+    if not blocks and len(found) > 1 and len(stems := {re.sub(r"\d+", "N", concept) for concept in found}) == 1:
+        warn(f"the concepts of {name} differ only in a number ({stems.pop()}). If it is a layer, write it as layer_N.")
