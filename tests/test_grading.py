@@ -12,6 +12,7 @@ import nnsight_trials as nt
 from nnsight_trials.commands.rescore import Regrader
 from nnsight_trials.data.banks import concepts_of
 from nnsight_trials.data.prompts import read_prompts
+from nnsight_trials.records.shards import read_shard, shards, write_shard
 from nnsight_trials.tasks.coherence import coherent
 from nnsight_trials.tasks.grading import NO_THOUGHT, RULES, grade_columns, grade_expected, grade_naming
 from nnsight_trials.tasks.judge import FLAGS, judge
@@ -308,6 +309,16 @@ def test_rescoring_brings_format_1_up_to_date(sample, tmp_path):
         before[~replied].correct
     )
     assert set(before.grader[replied]) == {"rule"} and set(after.grader[replied]) == {RULES}
+
+
+def test_rescoring_does_not_resume_from_another_source(tmp_path):
+    first = nt.rescore(HERE / "samples/v1/export", out=tmp_path / "first")
+    nt.rescore(first, out=tmp_path / "second")
+    nt.rescore(first, out=tmp_path / "second")
+    [path] = shards(first)
+    write_shard(path, read_shard(path).slice(1))
+    with pytest.raises(nt.TrialsError, match="already holds"):
+        nt.rescore(first, out=tmp_path / "second")
 
 
 def test_rescoring_finds_a_studys_grader_and_spares_an_own_task():

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ..console import progress, warn
 from ..errors import TrialsError
-from ..records.export import copy_directions, refuse_occupied
-from ..records.folder import MANIFEST, read_manifest, writing
+from ..records.directions import copy_directions
+from ..records.export import refuse_occupied
+from ..records.folder import writing
 from ..records.load import Source, locate, manifests
+from ..records.manifest import MANIFEST, read_manifest
 from ..records.schema import FORMAT, SCHEMA
-from ..records.shards import read_shard, shards
-from ..storage import atomic, digest, write_json
+from ..records.shards import read_shard, shards, write_shard
+from ..storage import digest, write_json
 from ..studies import STUDIES
 from ..tasks.grading import grade_columns, label_of
 from ..tasks.judge import judge
@@ -43,7 +44,8 @@ def rescore(
     regrader, runs, paths = Regrader(tasks, judge_url, judge_model), manifests([folder]), shards(folder)
     banks = {setup: bank for run in runs for setup, bank in run["banks"].items()}
     work = digest([path.name for path in paths], judge_model)
-    if not (target / MANIFEST).is_file() or read_manifest(target).get("rescored") != work:
+    resumed = (target / MANIFEST).is_file() and read_manifest(target).get("rescored") == work
+    if not (resumed and all(same_replies(path, target / "records" / path.name) for path in paths)):
         refuse_occupied(target)
 
     def describe(finished: list[int]) -> None:
@@ -58,13 +60,18 @@ def rescore(
         copy_directions([folder], target)
         for path in left:
             rows = [regrader.regraded(row, banks) for row in read_shard(path).to_pylist()]
-            with atomic(target / "records" / path.name) as scratch:
-                pq.write_table(pa.Table.from_pylist(rows, SCHEMA), scratch, compression="zstd")
+            write_shard(target / "records" / path.name, pa.Table.from_pylist(rows, SCHEMA))
             advance(1)
         describe([0])
     for name, count in regrader.kept.items():
         warn(f"{count} replies to {name} keep their old grades. Give its file with --task to grade them again.")
     return target
+
+
+def same_replies(source: Path, copy: Path) -> bool:
+    """Whether a copy, if there is one yet, came from this file. Names do not tell: all exports have the same."""
+    columns = ["trial_id", "reply"]
+    return not copy.exists() or read_shard(source, columns).to_pylist() == read_shard(copy, columns).to_pylist()
 
 
 class Regrader:
