@@ -1,6 +1,10 @@
 """The error that users are meant to see."""
 
+import re
 from collections.abc import Iterable
+
+BRIEF_CHARACTERS = 400
+FRAME = re.compile(r'^ +File ".*", line \d+.*\n(?: .*\n)*', re.MULTILINE)
 
 
 class TrialsError(Exception):
@@ -12,6 +16,6 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> TrialsError:
 
 
 def brief(error: BaseException | str) -> str:
-    """A library's error, cut to its first line."""
-    lines = str(error).strip().splitlines()
-    return lines[0][:300] if lines else type(error).__name__
+    """A library's error on one line. Its cause is often below its first line, and a traceback's is at its end."""
+    text = " ".join(FRAME.split(str(error))[-1].split())
+    return text[:BRIEF_CHARACTERS] + "…" * (len(text) > BRIEF_CHARACTERS) or type(error).__name__

@@ -1,14 +1,21 @@
 """Marking the stretches of a prompt that an edit can name."""
 
 import re
+from collections import Counter
 
-# Unicode noncharacters, which are set aside for internal use and so cannot clash with real text.
+from .errors import TrialsError
+
+# Unicode noncharacters, which are set aside for internal use and so should not clash with real text.
 MARKS = "\ufdd0\ufdd1\ufdd2"
-SPAN = re.compile("\ufdd0([^\ufdd1]*)\ufdd1([^\ufdd2]*)\ufdd2")
+MARK = re.compile(f"[{MARKS}]")
+SPAN = re.compile(f"\ufdd0([^{MARKS}]*)\ufdd1([^{MARKS}]*)\ufdd2")
 
 
 def span(name: str, text: str) -> str:
     """Mark `text` as a span that injections can name. Spans do not nest; the model never sees the marks."""
+    if SPAN.search(f"{text}"):
+        raise TrialsError(f"The span {name!r} holds another span, and spans do not nest. Put them side by side.")
+    refuse_marks(f"{name}{text}")
     return f"{MARKS[0]}{name}{MARKS[1]}{text}{MARKS[2]}"
 
 
@@ -20,4 +27,19 @@ def unmark(marked: str) -> tuple[str, dict[str, tuple[int, int]]]:
         spans[match[1]] = (len(text), len(text) + len(match[2]))
         text += match[2]
         cursor = match.end()
-    return text + marked[cursor:], spans
+    text += marked[cursor:]
+    refuse_marks(text)
+    return text, spans
+
+
+def repeated(marked: str) -> frozenset[str]:
+    """The names that more than one span has."""
+    return frozenset(name for name, count in Counter(name for name, _ in SPAN.findall(marked)).items() if count > 1)
+
+
+def refuse_marks(text: str) -> None:
+    if stray := MARK.search(text):
+        near = text[max(stray.start() - 30, 0) : stray.end() + 30]
+        raise TrialsError(
+            f"The text {near!r} holds U+{ord(stray[0]):04X}, which marks spans. Remove it, and do not cut a span."
+        )

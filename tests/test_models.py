@@ -1,14 +1,18 @@
-"""Chat templates, answer tokens, loading errors and the preflight."""
+"""A model's files, its answer tokens, loading errors and the preflight."""
 
 import json
+import os
 import shutil
 
 import pytest
 import tiny
+import torch
 from huggingface_hub.errors import GatedRepoError
+from safetensors.torch import load_file, save_file
 from support import SMOL
 
 import nnsight_trials as nt
+from nnsight_trials.engine import loading, weights
 from nnsight_trials.engine import subject as subjects
 from nnsight_trials.engine.shipped import contexts
 from nnsight_trials.engine.tokens import answers, encode
@@ -105,3 +109,92 @@ def test_an_inexact_fast_path_is_caught_and_said(small, monkeypatch, capsys):
     fallen_back = nt.run(**small)
     assert set(fallen_back.path) == {"plain"} and "take the plain path" in capsys.readouterr().err
     assert_same_records(fallen_back, exact)
+
+
+@pytest.fixture
+def copied(small, tmp_path):
+    return shutil.copytree(small["model"], tmp_path / "tiny-llama")
+
+
+def test_a_change_that_the_samples_miss_is_seen_and_an_unchanged_file_is_read_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(weights, "SETTLED_SECONDS", -1)
+    reads, read_hash = [], weights.read_hash
+    monkeypatch.setattr(weights, "read_hash", lambda *given: reads.append(1) or read_hash(*given))
+    path = tmp_path / "model.safetensors"
+    path.write_bytes(bytes(2**25))
+    revision, before, times = weights.folder_revision(tmp_path), weights.folder_weights(tmp_path), path.stat()
+    assert weights.folder_weights(tmp_path) == before and len(reads) == 1
+    with path.open("r+b") as file:
+        file.seek(weights.SAMPLE_BYTES + 1)
+        file.write(b"\1")
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))  # as `rsync --times --inplace` does
+    assert weights.folder_revision(tmp_path) == revision and weights.folder_weights(tmp_path) != before
+
+
+def test_a_file_that_was_just_written_is_not_remembered(tmp_path, monkeypatch):
+    monkeypatch.setenv("NNSIGHT_TRIALS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(weights, "SETTLED_SECONDS", 3600)
+    (tmp_path / "model.safetensors").write_bytes(bytes(weights.REMEMBERED_BYTES))
+    weights.folder_weights(tmp_path)
+    assert not (tmp_path / "cache").exists()
+
+
+def test_only_the_files_that_loading_reads_count(copied):
+    before = subject_of(copied)
+    for name in ("._config.json", "._model.safetensors", "README.md"):
+        (copied / name).write_bytes(b"\0\5\26\7\0\2\0\0Mac OS X\xff")
+    after = subject_of(copied)
+    assert (after.revision, after.weights) == (before.revision, before.weights)
+    assert loading.load_module(after, Setup()).config.model_type == "llama"
+    # Format 1 hashed the hidden files too, and its runs still know the model.
+    former = weights.sampled(sorted(path for path in copied.iterdir() if path.suffix != ".md"))
+    assert after.known_as(former).revision == former != after.known_as("another").revision
+    (copied / "merges.txt").write_text("a b")
+    assert subject_of(copied).weights != before.weights
+    with pytest.raises(nt.TrialsError, match="changed before they were loaded"):
+        loading.load_module(after, Setup())
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda folder: [path.unlink() for path in folder.glob("tokenizer*")], "has no tokenizer files"),
+        (lambda folder: (folder / "tokenizer.json").unlink(), "has no tokenizer files"),
+        (
+            lambda folder: (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n"),
+            "model.safetensors is a Git LFS pointer",
+        ),
+        (lambda folder: (folder / "config.json").rename(folder / "adapter_config.json"), "Give it as --adapter"),
+    ],
+)
+def test_an_incomplete_checkpoint_is_refused_with_its_cause(copied, spoil, message):
+    spoil(copied)
+    with pytest.raises(nt.TrialsError, match=message):
+        subject_of(copied)
+
+
+def test_a_checkpoint_that_lacks_a_matrix_is_refused(copied):
+    tensors = load_file(copied / "model.safetensors")
+    save_file({key: value for key, value in tensors.items() if "1.mlp.up" not in key}, copied / "model.safetensors")
+    with pytest.raises(nt.TrialsError, match="lacks weights"):
+        loading.load_module(subject_of(copied), Setup())
+
+
+def test_wrapping_leaves_the_model_on_its_device(small):
+    subject = subject_of(small["model"])
+    module = loading.load_module(subject, Setup()).to("meta")  # any device but the one that a pipeline prefers
+    assert loading.wrap(module, subject).device == torch.device("meta")
+
+
+def test_the_branch_main_has_the_key_of_the_deployed_model(monkeypatch):
+    monkeypatch.setattr("nnsight.modeling.huggingface._ID_CACHE", {SMOL: SMOL})
+    subject = subject_of(SMOL)
+    default, main = (loading.weightless(subject, Setup(revision=name)).to_model_key() for name in (None, "main"))
+    assert default == main
+
+
+def test_mistral3_finds_a_template_that_only_its_processor_has(family, tmp_path):
+    folder = shutil.copytree(family("mistral3"), tmp_path / "model")
+    (folder / "chat_template.jinja").unlink()
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": tiny.TEMPLATES["inst"]}))
+    assert encode(subject_of(folder), nt.Trial("Hi")).text == "<bos>[INST] Hi [/INST]"

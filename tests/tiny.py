@@ -80,6 +80,14 @@ def configs():
         "mistral": lambda: (hf.MistralConfig(**heads, sliding_window=4096), "inst"),
         "narrow-window": lambda: (hf.MistralConfig(**heads, sliding_window=8), "inst"),
         "mixtral": lambda: (hf.MixtralConfig(**heads, num_local_experts=4, num_experts_per_tok=2), "inst"),
+        "mistral3": lambda: (
+            hf.Mistral3Config(
+                text_config=heads | {"model_type": "mistral", "sliding_window": None},
+                vision_config=eyes | {"model_type": "pixtral", "image_size": 28, "patch_size": 14},
+                tie_word_embeddings=False,
+            ),
+            "inst",
+        ),
         "hybrid": lambda: (
             hf.BambaConfig(
                 **size,
@@ -103,7 +111,7 @@ def configs():
 def build(family, folder, seed=0):
     config, template = configs()[family]()
     torch.manual_seed(seed)
-    model = hf.AutoModelForCausalLM.from_config(config)
+    model = (hf.AutoModelForImageTextToText if family == "mistral3" else hf.AutoModelForCausalLM).from_config(config)
     # Settings like a real checkpoint's, which greedy decoding must ignore.
     model.generation_config.update(do_sample=True, temperature=0.6, repetition_penalty=1.5)
     model.save_pretrained(folder)

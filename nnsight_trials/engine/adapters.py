@@ -1,62 +1,150 @@
 """LoRA adapters: standard PEFT folders, checked against the model before anything runs."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
+from nnsight.modeling.peft import attach
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
+from ..checksums import check_files
 from ..errors import TrialsError, brief
 from ..storage import check_format, digest, read_json
-from .subject import Subject
+from .borrowing import frozen, preserved
+from .subject import IN_MEMORY, Subject, adapter_folder
+from .vocabulary import adapted_tokenizer
 
 FORMAT = 1
 CONFIG, WEIGHTS, PROVENANCE = "adapter_config.json", "adapter_model.safetensors", "provenance.json"
 KEY = re.compile(r"base_model\.model\.(.+)\.lora_[AB]\.weight")
+EMBEDDING = re.compile(r"(embed_tokens|embed_in|embed_out|wte|lm_head)(\.base_layer|\.modules_to_save)?\.weight$")
+QUANTISED = re.compile(r"([-_.](unsloth|bnb|[48]-?bits?|nf4|int[48]|fp8|awq|gptq))+$")
+# Any other start, such as PiSSA's or OLoRA's, rewrites the base weights as the adapter loads.
+PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
+UNSUPPORTED = ("alora_invocation_tokens", "layer_replication", "arrow_config", "kasa_config")
+INCIDENTAL = ("base_model_name_or_path", "revision", "peft_version", "inference_mode", "auto_mapping", "lora_dropout")
+SETS = ("target_modules", "exclude_modules")
+MERGE = "Merge it into its base with PEFT's merge_and_unload, and give the saved folder as the model."
 
 
 @dataclass(frozen=True)
 class Adapter:
     folder: Path
     name: str
-    content: str  # a hash of what the adapter computes
+    content: str  # part of every trial id: a hash of its weights and their scaling
+    settings: str = ""  # a hash of the rest of its config
+
+
+class Misfit(TrialsError):
+    """The adapter cannot be attached to this model."""
 
 
 def find_adapter(source: str, subject: Subject, any_base: bool = False) -> Adapter:
-    folder = Path(source).expanduser().resolve()
-    if (folder / "adapter" / CONFIG).is_file():
-        folder = folder / "adapter"  # a training run's folder
+    folder = adapter_folder(source)
     if not ((folder / CONFIG).is_file() and (folder / WEIGHTS).is_file()):
         raise TrialsError(f"{source} is not an adapter folder with {CONFIG} and {WEIGHTS}.")
     config = read_json(folder / CONFIG)
     provenance = read_json(folder / PROVENANCE) if (folder / PROVENANCE).is_file() else {}
     check_format(provenance.get("format", FORMAT), FORMAT, folder)
-    if config.get("peft_type") != "LORA":
-        raise TrialsError(f"{source} is a {config.get('peft_type')} adapter. Only LoRA is supported.")
-    base = provenance.get("model") or config.get("base_model_name_or_path") or subject.name
-    # A downloaded copy of a model keeps the last part of its name, but not its organisation.
-    if not any_base and Path(base).name.lower() != Path(subject.name).name.lower():
-        raise TrialsError(f"The adapter {source} was trained on {base}, not on {subject.name}.")
-    revision = provenance.get("revision", subject.revision)
-    if base == subject.name and revision != subject.revision:
-        raise TrialsError(f"The adapter {source} was trained on revision {revision} of {base}, not {subject.revision}.")
+    check_files(folder, provenance.get("checksums", {}), "Restore a copy, or train it again.")
+    check_kind(source, config)
+    if not any_base:
+        check_base(source, provenance.get("model") or config.get("base_model_name_or_path"), provenance, subject)
+    check_fit(source, folder, subject)
     scaling = [config.get(key) for key in ("r", "lora_alpha", "use_rslora", "alpha_pattern", "use_dora")]
     content = digest((folder / WEIGHTS).read_bytes(), scaling)
-    return Adapter(folder, provenance.get("name") or folder.name, content)
+    # PEFT writes its sets in any order, and each release adds settings that are off.
+    rest = {key: value for key, value in config.items() if value and key not in INCIDENTAL}
+    settings = digest(rest | {key: sorted(rest[key]) for key in SETS if isinstance(rest.get(key), list)})
+    return Adapter(folder, provenance.get("name") or folder.name, content, settings)
+
+
+def check_kind(source: str, config: dict[str, Any]) -> None:
+    if config.get("peft_type") != "LORA":
+        raise TrialsError(f"{source} is a {config.get('peft_type')} adapter. Only LoRA is supported.")
+    if (start := config.get("init_lora_weights", True)) not in PLAIN_STARTS:
+        raise TrialsError(f"The adapter {source} started from {start}, which rewrites the base weights. {MERGE}")
+    if used := [key for key in UNSUPPORTED if config.get(key)]:
+        raise TrialsError(f"The adapter {source} uses {used[0]}, which is not supported.")
+
+
+def check_base(source: str, base: str | None, provenance: dict[str, Any], subject: Subject) -> None:
+    override = "If it does fit, pass --any-base."
+    if base and bare_name(base) not in (bare_name(subject.name), bare_name(subject.source)):
+        raise TrialsError(f"The adapter {source} was trained on {base}, not on {subject.name}. {override}")
+    revision = provenance.get("revision", subject.revision)
+    comparable = base == subject.name and revision.startswith(IN_MEMORY) == subject.revision.startswith(IN_MEMORY)
+    if comparable and revision != subject.known_as(revision).revision:
+        raise TrialsError(
+            f"The adapter {source} was trained on revision {revision} of {base}, not {subject.revision}. {override}"
+        )
+
+
+def bare_name(model: str) -> str:
+    """What a model's name keeps when it is downloaded, cached or quantised, on any system."""
+    parts = re.split(r"[/\\]+", model.rstrip("/\\").lower())
+    cached = [part.rpartition("--")[2] for part in parts if part.startswith("models--")]
+    return QUANTISED.sub("", (cached or parts)[-1]).removeprefix("meta-")
+
+
+def check_fit(source: str, folder: Path, subject: Subject) -> None:
+    if getattr(subject.module, "peft_config", None):
+        raise TrialsError(f"{subject.name} already has an adapter, so it cannot take {source}. Merge or unload that.")
+    size = subject.text_config.vocab_size
+    rows = [shape[0] for key, shape in shapes(folder).items() if EMBEDDING.search(key)]
+    tokenizer = subject.tokenizer if folder == subject.adapter else adapted_tokenizer(subject.tokenizer, folder)
+    words = [number + 1 for token, number in tokenizer.get_added_vocab().items() if token != tokenizer.pad_token]
+    if other := [count for count in rows if count != size] or [n for n in words if subject.framing and n > size]:
+        raise TrialsError(
+            f"The adapter {source} adds or removes tokens: it has {max(other):,}, and {subject.name} has {size:,}. "
+            + MERGE
+        )
+    if tokenizer is not subject.tokenizer:
+        raise TrialsError(f"The adapter {source} has its own chat template or tokenizer. Open the model with it.")
+
+
+def shapes(folder: Path) -> dict[str, list[int]]:
+    try:
+        with safe_open(folder / WEIGHTS, "pt") as file:
+            return {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise TrialsError(f"Cannot read {folder / WEIGHTS}: {brief(error)}") from None
+
+
+@contextlib.contextmanager
+def attached(model: Any, adapter: Adapter) -> Iterator[None]:
+    """PEFT writes an adapter's biases and embeddings over the base model's, so it is given copies of those."""
+    module = model._module
+    held = {key.removeprefix("base_model.model.").replace(".base_layer", "") for key in shapes(adapter.folder)}
+    originals = [(value, value.data) for name, value in module.named_parameters(remove_duplicate=False) if name in held]
+    try:
+        with preserved(module):
+            for parameter, data in originals:
+                parameter.data = data.clone()
+            try:
+                attach(module, str(adapter.folder))
+            except Exception as error:
+                raise Misfit(f"The adapter {adapter.name} does not fit this model: {brief(error)}") from error
+            # New modules start in training mode, with dropout on.
+            model._update(frozen(module))
+            yield
+    finally:
+        for parameter, data in originals:
+            parameter.data = data
+        model._update(module)
 
 
 def low_rank_pairs(adapter: Adapter) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
     """Each adapted module's down and up matrices, with the scaling folded into the second."""
     config: dict[str, Any] = read_json(adapter.folder / CONFIG)
-    try:
-        weights = load_file(adapter.folder / WEIGHTS)
-    except SafetensorError as error:
-        raise TrialsError(f"Cannot read {adapter.folder / WEIGHTS}: {brief(error)}") from None
+    weights = load_file(adapter.folder / WEIGHTS)
     matches = [KEY.fullmatch(key) for key in weights]
-    if not all(matches) or any(config.get(key) for key in ("alpha_pattern", "use_dora", "alora_invocation_tokens")):
+    if not all(matches) or any(config.get(key) for key in ("alpha_pattern", "use_dora", "use_bdlora", "use_qalora")):
         raise TrialsError(f"The adapter {adapter.name} is more than plain LoRA, so it runs only locally.")
     pairs = {}
     for path in {match[1] for match in matches if match}:

@@ -1,20 +1,26 @@
 """Loading a model so that, whatever its family, its blocks are `model.layers`."""
 
+import logging
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import torch
 from nnsight import TransformersModel
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, GenerationConfig
 
 from ..errors import TrialsError, brief
 from ..settings import Setup
+from .borrowing import frozen
 from .kernels import use_onednn
-from .subject import Subject, loading_errors
+from .subject import IMAGE_TEXT_ONLY, Subject, loading_errors
+from .weights import folder_weights
 
 
-def placement(setup: Setup) -> tuple[str, str]:
+def placement(setup: Setup, subject: Subject | None = None) -> tuple[str, str]:
     """The device and dtype of a local run. The device "auto" spreads the model over every GPU."""
+    if subject and subject.module is not None:
+        return own_placement(subject, setup)
     gpus = torch.cuda.device_count()
     best = "auto" if gpus > 1 else "cuda" if gpus else "mps" if torch.backends.mps.is_available() else "cpu"
     device = setup.device or best
@@ -29,10 +35,24 @@ def placement(setup: Setup) -> tuple[str, str]:
     return device, setup.dtype or ("bfloat16" if half else "float32")
 
 
+def own_placement(subject: Subject, setup: Setup) -> tuple[str, str]:
+    """A model that was passed already loaded runs where it is, and as it is."""
+    device, dtype = str(subject.module.device), str(subject.module.dtype).removeprefix("torch.")
+    same_device = setup.device in (None, "auto", device, device.partition(":")[0])
+    if setup.revision or setup.dtype not in (None, dtype) or not same_device:
+        raise TrialsError(
+            f"{subject.name} is already loaded, as {dtype} on {device}. Leave out dtype, device and revision."
+        )
+    return device, dtype
+
+
 def load_module(subject: Subject, setup: Setup) -> Any:
     device, dtype = placement(setup)
+    if Path(subject.source).is_dir() and folder_weights(Path(subject.source)) != subject.weights:
+        raise TrialsError(f"The files of {subject.source} changed before they were loaded. Start again.")
+    auto = AutoModelForImageTextToText if subject.config.model_type in IMAGE_TEXT_ONLY else AutoModelForCausalLM
     with loading_errors(subject.source):
-        module, report = AutoModelForCausalLM.from_pretrained(
+        module, report = auto.from_pretrained(
             subject.source,
             revision=setup.revision,
             dtype=dtype,
@@ -43,8 +63,17 @@ def load_module(subject: Subject, setup: Setup) -> Any:
         )
     if missing := sorted(report["missing_keys"]):
         raise TrialsError(f"{subject.name} lacks weights, such as {missing[0]}, which would be left random.")
+    set_up(module, subject, setup)
+    return module
+
+
+def set_up(module: Any, subject: Subject, setup: Setup) -> None:
+    """Make a model ready for trials, so that it computes the same whoever loaded it."""
+    if attention := architecture(subject, setup).get("attn_implementation"):
+        module.set_attn_implementation(attention)
+    module.generation_config = GenerationConfig()
     use_onednn(module)
-    return module.requires_grad_(False).eval()
+    frozen(module)
 
 
 def architecture(subject: Subject, setup: Setup) -> dict[str, Any]:
@@ -57,11 +86,21 @@ def architecture(subject: Subject, setup: Setup) -> dict[str, Any]:
 
 def wrap(module: Any, subject: Subject) -> Any:
     rename = {blocks_path(module, subject): "layers"}
-    return TransformersModel(module, task="text-generation", tokenizer=subject.tokenizer, rename=rename)
+    # Unless it is told the device, the pipeline inside moves the model to the first GPU.
+    where = {} if getattr(module, "hf_device_map", None) else {"device": module.device}
+    # It also logs an error for any class that it does not list, though it is never called.
+    logging.getLogger("transformers.pipelines.base").addFilter(not_about_class)
+    return TransformersModel(module, task="text-generation", tokenizer=subject.tokenizer, rename=rename, **where)
+
+
+def not_about_class(record: logging.LogRecord) -> bool:
+    return "is not supported for text-generation" not in record.getMessage()
 
 
 def weightless(subject: Subject, setup: Setup) -> Any:
     """The model's shape alone, for sending traces to NDIF."""
+    if subject.config.model_type in IMAGE_TEXT_ONLY:
+        raise TrialsError(f"{subject.name} is a {subject.config.model_type} model, which runs only locally.")
     chosen = architecture(subject, setup)
     try:
         with torch.device("meta"):
@@ -69,7 +108,8 @@ def weightless(subject: Subject, setup: Setup) -> Any:
         return TransformersModel(
             subject.source,
             task="text-generation",
-            revision=setup.revision,
+            # The revision is part of NDIF's key for a model, and the default branch is deployed without one.
+            revision=None if setup.revision == "main" else setup.revision,
             tokenizer=subject.tokenizer,
             rename=rename,
             **chosen,

@@ -1,22 +1,37 @@
-"""The model under test, as far as it can be known without its weights."""
+"""The model under test, as far as it can be known without loading its weights."""
 
 import contextlib
+import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import GatedRepoError
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, GenerationConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from ..errors import TrialsError, brief
 from ..settings import Setup
-from .chat import end_of_turn
-from .weights import folder_revision, folder_weights
+from ..storage import digest
+from .borrowing import module_identity, unwrapped
+from .chat import lead_in
+from .vocabulary import adapted_tokenizer, load_tokenizer, stop_ids, tokenizer_identity, with_processor_template
+from .weights import folder_revision, folder_weights, former_revision, refuse_pointers
 
 UNLIMITED = 2**31
+IMAGE_TEXT_ONLY = ("mistral3",)  # transformers has no text-only class for these
+IN_MEMORY = "memory-"  # starts the revision of a model that was passed already loaded
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    """A transformers, PEFT or nnsight model in memory. By default its tokenizer and name are found from it."""
+
+    model: Any
+    tokenizer: Any = None
+    name: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +43,14 @@ class Subject:
     tokenizer: Any
     config: Any
     stop_ids: list[int]  # the end-of-turn token comes first
+    framing: str = ""  # a hash of how prompts differ from what the model's own template gives, if they do
+    former_revision: str | None = None
+    adapter: Path | None = None  # the one whose tokenizer and chat template were looked for
+    module: Any = None  # the user's own, if it was passed already loaded
+
+    def known_as(self, revision: str | None) -> "Subject":
+        """This subject under the revision that stored work gives it, if that is one of its own."""
+        return replace(self, revision=revision) if revision and revision == self.former_revision else self
 
     @property
     def text_config(self) -> Any:
@@ -64,25 +87,92 @@ class Subject:
         return blocks
 
 
-def find_subject(source: str, setup: Setup) -> Subject:
+def find_subject(source: Any, setup: Setup) -> Subject:
+    """`source` is a Hub id, a folder, a model in memory, or one paired with its tokenizer as `Loaded`."""
+    if isinstance(source, str | Path):
+        subject, own = stored_subject(str(source), setup)
+    else:
+        subject, own = loaded_subject(source if isinstance(source, Loaded) else Loaded(source), setup)
+    tokenizer = subject.tokenizer
+    if not tokenizer.is_fast:
+        raise TrialsError(f"{subject.name} has no fast tokenizer, and spans need its character offsets.")
+    if adapter := adapter_folder(setup.adapter) if setup.adapter else None:
+        tokenizer = adapted_tokenizer(tokenizer, adapter, setup.trust_remote_code)
+    changes = [lead_in(tokenizer), tokenizer is not own and tokenizer_identity(tokenizer)]
+    framing = digest(changes) if any(changes) else ""
+    stops = stop_ids(tokenizer, subject.stop_ids)
+    return replace(subject, tokenizer=tokenizer, stop_ids=stops, framing=framing, adapter=adapter)
+
+
+def stored_subject(source: str, setup: Setup) -> tuple[Subject, Any]:
+    """The subject with only the stop tokens that it declares, and its tokenizer as transformers gives it."""
     folder = Path(source).expanduser()
-    local = folder.is_dir()
-    if local and setup.remote:
-        raise TrialsError(f"NDIF serves Hub models only, and {source} is a folder. Give its Hub id.")
-    source = str(folder) if local else source
-    where = {"revision": setup.revision, "trust_remote_code": setup.trust_remote_code}
+    if local := folder.is_dir():
+        if setup.remote:
+            raise TrialsError(f"NDIF serves Hub models only, and {source} is a folder. Give its Hub id.")
+        if (folder / "adapter_config.json").is_file() and not (folder / "config.json").is_file():
+            raise TrialsError(f"{source} is an adapter. Give it as --adapter, and its base model as --model.")
+        refuse_pointers(folder)
+        source = str(folder)
+    declared = None
     with loading_errors(source):
-        config = AutoConfig.from_pretrained(source, **where)
-        tokenizer = AutoTokenizer.from_pretrained(source, **where)
-    causal = config.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or setup.trust_remote_code
+        config = AutoConfig.from_pretrained(source, revision=setup.revision, trust_remote_code=setup.trust_remote_code)
+        refuse_other_kinds(source, config, setup.trust_remote_code)
+        tokenizer = own = load_tokenizer(source, setup.revision, setup.trust_remote_code)
+        if config.get_text_config() is not config:
+            tokenizer = with_processor_template(own, source, setup.revision)
+        with contextlib.suppress(OSError):
+            declared = GenerationConfig.from_pretrained(source, revision=setup.revision).eos_token_id
+    known = (tokenizer, config, listed(declared))
+    if not local:
+        commit = hub_revision(source, setup)
+        return Subject(source, source, commit, commit, *known), own
+    identity = (folder.resolve().name, folder_revision(folder), folder_weights(folder))
+    return Subject(source, *identity, *known, former_revision=former_revision(folder)), own
+
+
+def loaded_subject(loaded: Loaded, setup: Setup) -> tuple[Subject, Any]:
+    if setup.remote:
+        raise TrialsError("NDIF cannot run a model that is in this process. Give its Hub id.")
+    module = unwrapped(loaded.model)
+    origin, config = module.name_or_path, copy.deepcopy(module.config)
+    private = Path(origin).is_absolute() or origin.count("/") > 1 or Path(origin).exists()
+    name = loaded.name or (origin and (Path(origin).resolve().name if private else origin)) or type(module).__name__
+    refuse_other_kinds(name, config, trusted=True)
+    # A copy, because nnsight sets its padding, and each call its truncation.
+    tokenizer = copy.deepcopy(loaded.tokenizer or getattr(loaded.model, "tokenizer", None))
+    if tokenizer is None:
+        commit = getattr(config, "_commit_hash", None)
+        missing = TrialsError(f"Cannot find the tokenizer of {name}. Pass it with the model.")
+        if not origin:
+            raise missing
+        try:
+            tokenizer = load_tokenizer(origin, commit, setup.trust_remote_code)
+            if config.get_text_config() is not config:
+                tokenizer = with_processor_template(tokenizer, origin, commit)
+        except Exception as error:
+            raise missing from error
+    declared = listed(module.generation_config.eos_token_id)
+    weights = IN_MEMORY + digest(module_identity(module), tokenizer_identity(tokenizer), declared)
+    return Subject(name, name, weights, weights, tokenizer, config, declared, module=module), tokenizer
+
+
+def listed(ids: int | list[int] | None) -> list[int]:
+    return [] if ids is None else [ids] if isinstance(ids, int) else list(ids)
+
+
+def refuse_other_kinds(source: str, config: Any, trusted: bool) -> None:
+    causal = config.model_type in (*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *IMAGE_TEXT_ONLY) or trusted
     if not causal or getattr(config, "is_encoder_decoder", False) or "Masked" in str(config.architectures):
         raise TrialsError(f"{source} is a {config.model_type} model. Choose a decoder-only language model.")
-    if not tokenizer.is_fast:
-        raise TrialsError(f"{source} has no fast tokenizer, and spans need its character offsets.")
-    name = folder.resolve().name if local else source
-    revision = folder_revision(folder) if local else hub_revision(source, setup)
-    weights = folder_weights(folder) if local else revision
-    return Subject(source, name, revision, weights, tokenizer, config, stop_ids(source, setup, tokenizer))
+
+
+def adapter_folder(source: str) -> Path:
+    """A training run's folder stands for the adapter in it."""
+    folder = Path(source).expanduser().resolve()
+    folder = folder / "adapter" if (folder / "adapter" / "adapter_config.json").is_file() else folder
+    refuse_pointers(folder)
+    return folder
 
 
 @contextlib.contextmanager
@@ -104,11 +194,3 @@ def loading_errors(source: str) -> Iterator[None]:
 def hub_revision(source: str, setup: Setup) -> str:
     """The commit that the config came from, which names its folder in the Hub's cache."""
     return Path(hf_hub_download(source, "config.json", revision=setup.revision, local_files_only=True)).parent.name
-
-
-def stop_ids(source: str, setup: Setup, tokenizer: Any) -> list[int]:
-    declared: Any = None
-    with contextlib.suppress(OSError):
-        declared = GenerationConfig.from_pretrained(source, revision=setup.revision).eos_token_id
-    found = [end_of_turn(tokenizer), tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
-    return list(dict.fromkeys(token for token in found if token is not None))

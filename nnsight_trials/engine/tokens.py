@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 from ..errors import TrialsError
-from ..spans import unmark
+from ..spans import repeated, unmark
 from ..trial import Injection, Trial
 from .chat import render
 from .subject import Subject
+from .vocabulary import control_tokens
 
 MAX_CHOICES = 1000
 Tokens = tuple[int, ...]
@@ -20,6 +22,7 @@ class Prompt:
     ids: Tokens
     offsets: list[tuple[int, int]]
     spans: dict[str, tuple[int, int]]
+    repeated: frozenset[str] = frozenset()  # names that several spans have
 
     def tokens_of(self, start: int, end: int) -> Tokens:
         """Every token that overlaps these characters."""
@@ -28,6 +31,8 @@ class Prompt:
     def positions(self, injection: Injection) -> Tokens:
         if injection.span not in self.spans:
             raise ValueError(f"no span is called {injection.span!r}; the prompt has {list(self.spans)}")
+        if injection.span in self.repeated:
+            raise ValueError(f"several spans are called {injection.span!r}; give each a name and an injection")
         if not (covered := self.tokens_of(*self.spans[injection.span])):
             raise ValueError(f"the span {injection.span!r} is empty")
         if injection.extent in ("onward", "through-reply"):
@@ -60,27 +65,34 @@ class Answers:
         return tuple((numbers[tokens[:-1]], tokens[-1]) for tokens in self.steps)
 
 
-def encode(subject: Subject, trial: Trial) -> Prompt:
-    return _encode(subject, tuple(trial.turns), trial.system, trial.prefill)
+def encode(subject: Subject, trial: Trial, thinking: bool = False) -> Prompt:
+    """With `thinking`, the prompt ends inside the model's open reasoning block."""
+    return _encode(subject.tokenizer, tuple(trial.turns), trial.system, trial.prefill, thinking)
 
 
+# These caches hold the tokenizer and not the subject, which would keep a user's model in memory.
 @lru_cache(maxsize=256)
-def _encode(subject: Subject, turns: tuple[str, ...], system: str | None, prefill: str) -> Prompt:
-    if prefill and not subject.tokenizer.chat_template:
-        prefill = f" {prefill}"
-    text, spans = unmark(render(subject.tokenizer, turns, system) + prefill)
+def _encode(tokenizer: Any, turns: tuple[str, ...], system: str | None, prefill: str, thinking: bool) -> Prompt:
+    # A prefill is the model's own reply, where a task may mean to write such a token.
+    for text in (unmark(marked)[0] for marked in (*turns, system or "")):
+        if token := control_tokens(tokenizer).search(text):
+            near = text[max(token.start() - 30, 0) : token.end() + 30]
+            raise TrialsError(
+                f"The text {near!r} holds {token[0]}, which this model would read as a control token. Remove it."
+            )
+    marked = render(tokenizer, turns, system, prefill, thinking)
+    text, spans = unmark(marked)
     # A chat template writes its own BOS token; a base model's comes from the tokenizer.
-    encoded = subject.tokenizer(
-        text, add_special_tokens=not subject.tokenizer.chat_template, return_offsets_mapping=True, verbose=False
+    encoded = tokenizer(
+        text, add_special_tokens=not tokenizer.chat_template, return_offsets_mapping=True, verbose=False
     )
-    return Prompt(text, tuple(encoded.input_ids), encoded.offset_mapping, spans)
+    return Prompt(text, tuple(encoded.input_ids), encoded.offset_mapping, spans, repeated(marked))
 
 
-def continuations(subject: Subject, prompt: Prompt, texts: list[str]) -> list[Tokens]:
+def continuations(tokenizer: Any, prompt: Prompt, texts: list[str]) -> list[Tokens]:
     """Each text's tokens when tokenised with the prompt, or () if it would change the prompt's own."""
     whole = [prompt.text + text for text in texts]
-    special = not subject.tokenizer.chat_template
-    rows = subject.tokenizer(whole, add_special_tokens=special, verbose=False).input_ids
+    rows = tokenizer(whole, add_special_tokens=not tokenizer.chat_template, verbose=False).input_ids
     size = len(prompt.ids)
     return [tuple(ids[size:]) if tuple(ids[:size]) == prompt.ids else () for ids in rows]
 
@@ -94,7 +106,7 @@ def answers(subject: Subject, prompt: Prompt, trial: Trial) -> Answers:
         ]
     else:
         spelled = [(label, spellings(label)) for label in trial.choices]
-    return _answers(subject, prompt, tuple(spelled))
+    return _answers(subject.tokenizer, subject.stop_ids[0], prompt, tuple(spelled))
 
 
 def spellings(label: str) -> tuple[str, ...]:
@@ -103,9 +115,9 @@ def spellings(label: str) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=64)
-def _answers(subject: Subject, prompt: Prompt, spelled: tuple[tuple[str, tuple[str, ...]], ...]) -> Answers:
+def _answers(tokenizer: Any, stop: int, prompt: Prompt, spelled: tuple[tuple[str, tuple[str, ...]], ...]) -> Answers:
     labelled = [(label, text) for label, texts in spelled for text in texts]
-    tokenised = continuations(subject, prompt, [text for _, text in labelled])
+    tokenised = continuations(tokenizer, prompt, [text for _, text in labelled])
     owners: dict[Tokens, tuple[str, str]] = {}
     for (label, text), form in zip(labelled, tokenised, strict=True):
         if form and owners.setdefault(form, (label, text))[0] != label:
@@ -114,21 +126,24 @@ def _answers(subject: Subject, prompt: Prompt, spelled: tuple[tuple[str, tuple[s
     forms: dict[str, list[Tokens]] = {label: [] for label, _ in spelled}
     for form, (label, text) in owners.items():
         # "1" begins "10", so unless it is closed it would take the probability of both.
-        forms[label] += closed(subject, prompt, text, form) if form in unfinished else [form]
+        forms[label] += closed(tokenizer, stop, prompt, text, form) if form in unfinished else [form]
     if missing := [label for label, found in forms.items() if not found]:
         raise ValueError(f"the choice {missing[0]!r} merges with the end of the prompt; end the prompt differently")
     return Answers(forms)
 
 
-def closed(subject: Subject, prompt: Prompt, text: str, form: Tokens) -> list[Tokens]:
-    stopped = continuations(subject, prompt, [f"{text}.", f"{text}\n"])
-    return list(dict.fromkeys([(*form, subject.stop_ids[0]), *(ids for ids in stopped if ids)]))
+def closed(tokenizer: Any, stop: int, prompt: Prompt, text: str, form: Tokens) -> list[Tokens]:
+    # A base model ends its line itself, and some have one token for each of these.
+    endings = [".", "\n"] + ([] if tokenizer.chat_template else [".\n", "\n\n", ".\n\n"])
+    stopped = continuations(tokenizer, prompt, [text + ending for ending in endings])
+    found = list(dict.fromkeys([(*form, stop), *(ids for ids in stopped if ids)]))
+    return [ids for ids in found if not any(ids[:size] in found for size in range(len(ids)))]
 
 
 def answer_tokens(subject: Subject, prompt: Prompt, answer: str) -> Tokens:
     """The exact answer and its end-of-turn token, as training targets."""
     spaced = not prompt.text[-1].isspace() and prompt.text[-1] != ">"
-    [ids] = continuations(subject, prompt, [" " * spaced + answer])
+    [ids] = continuations(subject.tokenizer, prompt, [" " * spaced + answer])
     if not ids:
         raise TrialsError(f"The answer {answer!r} merges with the end of its prompt. End the prompt differently.")
     return (*ids, subject.stop_ids[0])

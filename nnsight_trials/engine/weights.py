@@ -18,6 +18,7 @@ CHUNK_BYTES = 2**24
 REMEMBERED_BYTES = 2**24  # a smaller file is quicker to hash than to look up
 # A second write within one tick of the file system's clock leaves the times as they were.
 SETTLED_SECONDS = 3
+POINTER, POINTER_BYTES = b"version https://git-lfs", 1024
 FORMAT = 1
 
 
@@ -26,10 +27,31 @@ def visible(paths: list[Path]) -> list[Path]:
     return sorted(path for path in paths if path.is_file() and not path.name.startswith("."))
 
 
+def loaded_files(folder: Path) -> list[Path]:
+    patterns = [*(f"*{suffix}" for suffix in SUFFIXES), *TOKENIZER_EXTRAS]
+    return visible([path for pattern in patterns for path in folder.glob(pattern)])
+
+
+def refuse_pointers(folder: Path) -> None:
+    for path in loaded_files(folder):
+        if path.stat().st_size < POINTER_BYTES and path.read_bytes().startswith(POINTER):
+            raise TrialsError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.")
+
+
 def folder_revision(folder: Path) -> str:
     """A hash of samples of a checkpoint's files. Trial ids depend on it, so it can never be made stricter."""
+    return sampled(visible([path for path in folder.iterdir() if path.suffix in SUFFIXES]))
+
+
+def former_revision(folder: Path) -> str | None:
+    """Format 1 counted hidden files too, so work that it stored may know the model by this."""
+    paths = sorted(path for path in folder.iterdir() if path.suffix in SUFFIXES and path.is_file())
+    return sampled(paths) if paths != visible(paths) else None
+
+
+def sampled(paths: list[Path]) -> str:
     parts = []
-    for path in visible([path for path in folder.iterdir() if path.suffix in SUFFIXES]):
+    for path in paths:
         size = path.stat().st_size
         with path.open("rb") as file:
             for start in range(0, size, max(size // SAMPLES, SAMPLE_BYTES)):
@@ -40,9 +62,7 @@ def folder_revision(folder: Path) -> str:
 
 def folder_weights(folder: Path) -> str:
     """A hash of every byte of every file that loading can read."""
-    patterns = [*(f"*{suffix}" for suffix in SUFFIXES), *TOKENIZER_EXTRAS]
-    paths = visible([path for pattern in patterns for path in folder.glob(pattern)])
-    return digest({path.relative_to(folder).as_posix(): file_hash(path) for path in paths})
+    return digest({path.relative_to(folder).as_posix(): file_hash(path) for path in loaded_files(folder)})
 
 
 def file_hash(path: Path) -> str:

@@ -1,0 +1,100 @@
+"""Finding the tokenizer that a model, or its adapter, was trained with, and the tokens that have a role."""
+
+import copy
+import re
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoTokenizer
+from transformers.utils import cached_file
+
+from ..errors import TrialsError, brief
+from ..storage import digest, read_json
+from .chat import end_of_turn
+
+VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "tekken.json", "*.model", "*.tiktoken")
+TEMPLATE, PROCESSOR_TEMPLATE, SETTINGS = "chat_template.jinja", "chat_template.json", "tokenizer_config.json"
+
+
+def has_vocabulary(folder: Path) -> bool:
+    return any(path for pattern in VOCABULARIES for path in folder.glob(pattern) if not path.name.startswith("."))
+
+
+def load_tokenizer(source: str, revision: str | None, trusted: bool) -> Any:
+    """Given no tokenizer files, transformers may build a tokenizer that knows no words."""
+    present = not Path(source).is_dir() or has_vocabulary(Path(source))
+    tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=trusted) if present else None
+    if tokenizer is None or "one" not in tokenizer.decode(tokenizer("one").input_ids):
+        raise TrialsError(
+            f"{source} has no tokenizer files, such as tokenizer.json. Copy them from the model that it was "
+            "trained from, with tokenizer.save_pretrained."
+        )
+    return tokenizer
+
+
+def with_processor_template(tokenizer: Any, source: str, revision: str | None) -> Any:
+    """A model that also reads images may keep its chat template where only its processor looks."""
+    if tokenizer.chat_template:
+        return tokenizer
+    path = cached_file(source, PROCESSOR_TEMPLATE, revision=revision, _raise_exceptions_for_missing_entries=False)
+    return templated(tokenizer, read_json(Path(path))["chat_template"]) if path else tokenizer
+
+
+def adapted_tokenizer(base: Any, folder: Path, trusted: bool = False) -> Any:
+    """The tokenizer or chat template in an adapter's folder. Most hold neither, or a copy: that gives `base`."""
+    try:
+        own = load_tokenizer(str(folder), None, trusted) if has_vocabulary(folder) else base
+        if (folder / TEMPLATE).is_file():
+            template = (folder / TEMPLATE).read_text("utf-8-sig")
+        else:
+            template = (folder / SETTINGS).is_file() and read_json(folder / SETTINGS).get("chat_template")
+    except TrialsError:
+        raise
+    except Exception as error:
+        raise TrialsError(f"Cannot read the tokenizer of the adapter {folder}: {brief(error)}") from error
+    if isinstance(template, list):
+        template = {entry["name"]: entry["template"] for entry in template}
+    own = templated(own, template or base.chat_template)
+    return base if own is base or tokenizer_identity(own) == tokenizer_identity(base) else own
+
+
+def templated(tokenizer: Any, template: Any) -> Any:
+    if template != tokenizer.chat_template:
+        tokenizer = copy.deepcopy(tokenizer)
+        tokenizer.chat_template = template
+    return tokenizer
+
+
+def tokenizer_identity(tokenizer: Any) -> str:
+    """Whatever decides a prompt's ids. Padding and truncation change with every call, and are not used here."""
+    if not tokenizer.is_fast:
+        raise TrialsError(f"{tokenizer.name_or_path} has no fast tokenizer, and spans need its character offsets.")
+    backend = tokenizer.backend_tokenizer
+    stages = [stage.__getstate__() for stage in (backend.normalizer, backend.pre_tokenizer, backend.model) if stage]
+    # Trainers often add a padding token, which no prompt holds.
+    added = tokenizer.get_added_vocab().items()
+    used = {token: number for token, number in added if number < tokenizer.vocab_size or token != tokenizer.pad_token}
+    ends = [tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer("one").input_ids]
+    return digest(*stages, used, ends, tokenizer.chat_template)
+
+
+def stop_ids(tokenizer: Any, declared: list[int]) -> list[int]:
+    """The end-of-turn token comes first. In a transcript, any token with a new line in it ends the reply."""
+    found = [end_of_turn(tokenizer), tokenizer.eos_token_id, *declared]
+    if not tokenizer.chat_template:
+        texts = tokenizer.backend_tokenizer.decode_batch([[token] for token in range(len(tokenizer))])
+        found += [token for token, text in enumerate(texts) if "\n" in text]
+    return list(dict.fromkeys(token for token in found if token is not None))
+
+
+@lru_cache(maxsize=8)
+def control_tokens(tokenizer: Any) -> re.Pattern[str]:
+    """Matches text that would become a token of the conversation's structure. Not all are marked as special."""
+    template = tokenizer.get_chat_template() if tokenizer.chat_template else ""
+    found = [
+        token.content
+        for token in tokenizer.added_tokens_decoder.values()
+        if token.content.strip() and (token.special or (token.content[0] in "<[" and token.content in template))
+    ]
+    return re.compile("|".join(map(re.escape, found)) or "(?!)")
