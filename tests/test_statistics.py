@@ -26,12 +26,16 @@ def test_an_always_3_responder_scores_20_and_0():
     assert analysis.best_cells(records).p_grid[0] == 1
 
 
-def test_the_interval_is_scipys_over_groups_and_exact_when_they_agree(rng):
+def test_the_interval_is_scipys_with_a_group_added_at_each_bound(rng):
     records = five_way(knows(rng, lambda *_: 0.4))
     means, cell = records.groupby("group").correct.mean(), analysis.cells(records).iloc[0]
-    assert (cell.ci_low, cell.ci_high) == pytest.approx(stats.t.interval(0.95, 24, means.mean(), means.sem()))
-    perfect = analysis.cells(five_way(lambda *given: given[3])).iloc[0]
-    assert (perfect.ci_low, perfect.ci_high) == pytest.approx(stats.binomtest(25, 25).proportion_ci())
+    assert (cell.ci_low, cell.ci_high) == pytest.approx(stats.ttest_1samp([*means, 0, 1], 0).confidence_interval())
+
+
+def test_one_miss_does_not_narrow_the_interval():
+    perfect = five_way(lambda *given: given[3], groups=10)
+    missed = perfect.assign(correct=perfect.index > 0)
+    assert analysis.cells(missed).ci_low[0] < analysis.cells(perfect).ci_low[0] < 0.75
 
 
 def test_strict_accuracy_counts_invalid_as_wrong_and_unreachable_is_not_chance():
@@ -97,11 +101,11 @@ def test_control_differences_are_paired(rng):
     found = analysis.control_differences(pd.concat([concept, spoiled, concept.assign(control="angle-45")])).set_index(
         "control"
     )
-    test = stats.ttest_rel(*(records.groupby("group").correct.mean() for records in (spoiled, concept)))
+    gains = spoiled.groupby("group").correct.mean() - concept.groupby("group").correct.mean()
     assert found.loc["random", ["ci_low", "ci_high", "p"]].tolist() == pytest.approx(
-        [*test.confidence_interval(), test.pvalue]
+        [*stats.ttest_1samp([*gains, -1, 1], 0).confidence_interval(), 0.5 ** ((gains != 0).sum() - 1)]
     )
-    assert found.ci_high["random"] < 0 and found.loc["angle-45", ["delta", "p"]].tolist() == [0, 1]
+    assert found.delta["random"] < 0 and found.loc["angle-45", ["delta", "p"]].tolist() == [0, 1]
 
 
 def test_holm():

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from .accuracy import cells, control_differences, positions, profile, variants
-from .answers import answer_distribution, outcomes, scores, wrong_guesses
+from .answers import answer_distribution, outcomes, readouts, scores, wrong_guesses
 from .charts import difference_chart, heatmap, position_chart, profile_chart
 from .probes import probe
 from .selection import best_cells
@@ -28,6 +28,7 @@ __all__ = [
     "probe",
     "profile",
     "profile_chart",
+    "readouts",
     "scores",
     "transfer",
     "transfer_heatmap",

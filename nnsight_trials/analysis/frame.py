@@ -3,44 +3,86 @@
 import numpy as np
 import pandas as pd
 
-RUN = ["model", "revision", "adapter", "adapter_hash", "setup", "recipe", "dose"]
-TASK = ["subject", "task"]
-CELL = [*TASK, "layer", "strength", "control"]
-GROUP = ["seed", "group"]
-SETTING = ["layer", "strength"]
-TEXTS = [*RUN, "task", "variant", "control", "expected", "answer", "outcome", "scores", "grader"]
-NUMBERS = [*SETTING, *GROUP, "rotation", "group_size", "injected", "reachable", "reference", "correct", "valid",
-           "choice_mass", "kl", "target_kl", "matched_kl"]  # fmt: skip
-LIGHT = ["trial_id", *TEXTS, *NUMBERS]
+from ..tasks.registry import BUILT_IN
+from .defaults import DEFAULT_AXES, LISTS, completed, with_axes
+from .shifts import is_list, measured
 
-# These compare their variants, so pooling them would mean nothing. Each counts as a task, such as "naming: told".
-RIVAL_VARIANTS = ["naming", "free-text", "salience"]
+__all__ = ["DEFAULT_AXES", "with_axes"]
+
+RUN = ["model", "revision", "adapter", "adapter_hash", "setup", "recipe", "dose"]
+AXES = list(DEFAULT_AXES)
+TASK = ["subject", "task", *AXES]
+GRID = [*TASK, "control"]
+SETTING = ["layer", "strength"]
+CELL = [*TASK, *SETTING, "control"]
+GROUP = ["seed", "group"]
+TEXTS = [*RUN, "task", "task_hash", "study", "variant", "control", "wording", "operation", "site", "expected", "answer",
+         "outcome", "scores", "grader"]  # fmt: skip
+NUMBERS = [*SETTING, *GROUP, "band", "rotation", "group_size", "rival", "injected", "reachable", "reference", "correct",
+           "valid", "choice_mass", "kl", "target_kl", "matched_kl"]  # fmt: skip
+LIGHT = ["trial_id", *TEXTS, *NUMBERS, *LISTS, "stimulus", "prompt"]
+SHOWN_HASH = 6
 
 
 def prepared(records: pd.DataFrame) -> pd.DataFrame:
-    """Adds `subject`, `family`, `hit` and `strict`. Preparing twice changes nothing."""
-    if "subject" in records:
+    """Adds `subject`, `family`, `hit`, `strict`, `draw`, `repeat` and each trial's shift. Twice changes nothing.
+
+    `family` is the stored name of the task. `task` also tells apart rival variants, and tasks that share a name.
+    """
+    if {"subject", "family", "draw"} <= set(getattr(records, "columns", ())):
         return records
-    frame = records.drop_duplicates("trial_id") if "trial_id" in records else records
-    frame = frame.assign(**{name: as_category(frame[name]) for name in TEXTS if name in frame})
+    frame = completed(records)
+    frame = (frame.drop_duplicates("trial_id") if "trial_id" in frame else frame).reset_index(drop=True)
+    frame = frame.assign(**{name: as_category(frame[name]) for name in TEXTS})
+    frame["family"], frame["task"] = frame.task, tasks(frame)
     frame["subject"] = subjects(frame)
     frame["hit"] = frame.correct.astype("Float64").astype(float)
-    frame["strict"] = frame.hit * frame.valid
-    # A part of a group would weight the positions unevenly.
-    whole = frame.groupby([*CELL, *GROUP]).rotation.transform("size") == frame.group_size
-    frame = (frame if whole.all() else frame[whole]).reset_index(drop=True)
-    frame["family"] = frame.task
-    if (apart := frame.task.isin(RIVAL_VARIANTS)).any():
-        frame["task"] = as_category(
-            frame.task.astype(str).mask(apart, frame.task.astype(str) + ": " + frame.variant.astype(str))
-        )
-    return frame
+    frame["strict"] = frame.hit * frame.valid.astype(float)
+    frame = whole_groups(frame)
+    if (rival := frame.rival.astype(bool)).any():
+        names = frame.task.astype(str)
+        frame["task"] = as_category(names.mask(rival, names + ": " + frame.variant.astype(str)))
+    cell = frame.groupby(CELL).ngroup()
+    group = frame.groupby([cell, *GROUP]).ngroup()
+    frame = frame.assign(**identities(frame, cell, group))
+    return frame.assign(**measured(frame, cell, group))
 
 
 def as_category(values: pd.Series) -> pd.Series:
     """Sorted categories, so that results do not depend on the order of the shards. Null becomes ""."""
     values = values.astype("category")
+    values = values.cat.rename_categories([str(name) for name in values.cat.categories])
     return values.cat.set_categories(sorted({*values.cat.categories, ""})).fillna("")
+
+
+def whole_groups(frame: pd.DataFrame) -> pd.DataFrame:
+    """A part of a group would weight the positions unevenly."""
+    groups = frame.groupby([*CELL, *GROUP])
+    size = groups.hit.transform("size")
+    absent = {"rotation": groups.cumcount, "group_size": lambda: size}
+    frame = frame.assign(**{name: make() for name, make in absent.items() if name not in frame})
+    whole = size == frame.group_size
+    return frame if whole.all() else frame[whole].reset_index(drop=True)
+
+
+def shortened(hashes: pd.Series) -> pd.Series:
+    """The start of each hash, unless that would make two alike."""
+    short = hashes.str[:SHOWN_HASH]
+    return short if short.nunique() == hashes.nunique() else hashes
+
+
+def spread(names: pd.Series, grouped: "pd.api.typing.DataFrameGroupBy") -> pd.Categorical:
+    codes, distinct = pd.factorize(names, sort=True)
+    return pd.Categorical.from_codes(np.asarray(codes)[grouped.ngroup().to_numpy()], distinct)
+
+
+def tasks(frame: pd.DataFrame) -> pd.Categorical:
+    grouped = frame.groupby(["task", "task_hash"])
+    found = grouped.size().index.to_frame(index=False).astype(str)
+    own = found.task_hash != ""
+    # Format 1 kept no hash of a user's task, so such rows belong with the only hash that the name has.
+    versions = (own | found.task.isin(BUILT_IN)).groupby(found.task).transform("sum")
+    return spread(found.task + (" [" + shortened(found.task_hash) + "]").where(own & (versions > 1), ""), grouped)
 
 
 def subjects(frame: pd.DataFrame) -> pd.Categorical:
@@ -48,12 +90,52 @@ def subjects(frame: pd.DataFrame) -> pd.Categorical:
     runs = grouped.size().index.to_frame(index=False).astype(str)
     runs["subject"] = runs.model + (" + " + runs.adapter).where(runs.adapter != "", "")
     for column in ("recipe", "dose", "adapter_hash", "revision", "setup"):
-        mixed = runs.groupby(["subject", "task"])[column].transform("nunique") > 1
+        # Other weights are another subject, whichever tasks they were given.
+        within = ["subject"] if column in ("adapter_hash", "revision") else ["subject", "task"]
+        mixed = runs.groupby(within)[column].transform("nunique") > 1
         mixed = mixed.groupby(runs.subject).transform("any")  # so that a run's tasks stay together
-        detail = runs[column] if column in ("recipe", "dose") else f"{column.split('_')[0]} " + runs[column].str[:6]
+        detail = runs[column] if column in ("recipe", "dose") else f"{column.split('_')[0]} " + shortened(runs[column])
         runs["subject"] += (" [" + detail + "]").where(mixed, "")
-    codes, names = pd.factorize(runs.subject, sort=True)
-    return pd.Categorical.from_codes(np.asarray(codes)[grouped.ngroup().to_numpy()], names)
+    return spread(runs.subject, grouped)
+
+
+def hashed(*columns: pd.Series) -> pd.Series:
+    """Small enough that a group's hashes can be summed."""
+    return (pd.util.hash_pandas_object(pd.concat(columns, axis=1), index=False) // 2**14).astype("int64")
+
+
+def identities(frame: pd.DataFrame, cell: pd.Series, group: pd.Series) -> dict[str, pd.Series]:
+    """`draw` is equal for trials that are no independent evidence, and `repeat` marks a group that was run before.
+
+    Trials with one prompt and one concept are one draw, whichever random direction or sampled reply each got.
+    """
+    concepts = pd.Series(["\n".join(one) if is_list(one) else "" for one in frame.concepts], frame.index, dtype=str)
+    exact = hashed(frame.seed, frame.group, frame.rotation).mask(
+        frame.stimulus.fillna("") != "", hashed(frame.stimulus)
+    )
+    known = (frame.prompt.fillna("") != "") & (concepts != "")
+    groups = pd.DataFrame({"cell": cell.groupby(group).first(), "trials": exact.groupby(group).sum()})
+    return {
+        "draw": exact.mask(known, hashed(frame.prompt, concepts, frame.expected)),
+        "repeat": group.map(groups.duplicated()).astype(bool),
+        "injection": as_category(concepts),
+    }
+
+
+def units(frame: pd.DataFrame, keys: list[str]) -> pd.Series:
+    """Names each trial's independent sample: its group, with any others that drew the same injected trials."""
+    group = frame.groupby([*keys, *GROUP]).ngroup()
+    injected = frame.injected.astype(bool)
+    counted = injected | ~injected.groupby(group).transform("any")
+    # Distinct draws only, so that a unit has one name however many cells `keys` spans.
+    counted &= ~pd.DataFrame({"group": group, "draw": frame.draw}).duplicated()
+    return (frame.draw * counted).groupby(group).transform("sum").rename("unit")
+
+
+def group_means(frame: pd.DataFrame, keys: list[str], column: str = "hit") -> pd.Series:
+    """One value per independent group, indexed by `keys` and `unit`."""
+    frame = frame.reset_index(drop=True)
+    return frame.groupby([*keys, units(frame, keys)])[column].mean().dropna()
 
 
 def scorable(records: pd.DataFrame) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 ALPHA = 0.05
 POWER = 0.8
@@ -10,33 +10,57 @@ AGREEMENT = 1e-12
 PROPORTION, DIFFERENCE, UNBOUNDED = (0.0, 1.0), (-1.0, 1.0), (-np.inf, np.inf)
 
 
-def intervals(samples: pd.Series, by: list[str], bounds: tuple[float, float] = PROPORTION) -> pd.DataFrame:
-    """A t-interval for each value of the index levels `by`, and a two-sided p-value against zero.
+def intervals(
+    samples: pd.Series, by: list[str], bounds: tuple[float, float] = PROPORTION, alpha: float = ALPHA
+) -> pd.DataFrame:
+    """An interval for each value of the index levels `by`, and a two-sided p-value against zero.
 
-    Where all groups agree, a t-interval has no width. Then `exact` is set, and the interval allows for
-    the largest share of differing groups that this many could have missed (Clopper-Pearson).
+    `exact` is set where all groups agree.
     """
-    found = samples.groupby(level=by).agg(["mean", "std", "count"])
-    mean, count, (low, high) = found["mean"], found["count"], bounds
-    exact = ~(found["std"] > AGREEMENT)
-    error = (found["std"] / np.sqrt(count)).mask(exact)
-    half = stats.t.ppf(1 - ALPHA / 2, count - 1) * error
-    missed = 1 - (ALPHA / 2) ** (1 / count)
-    # A sign test stands in for the t-test there.
-    agreed_p = np.where(mean.abs() > AGREEMENT, 0.5 ** (count - 1.0), 1.0)
-    return pd.DataFrame(
-        {
-            "estimate": mean,
-            "ci_low": (mean - half).mask(exact, mean - missed * (mean - low)).clip(low, high),
-            "ci_high": (mean + half).mask(exact, mean + missed * (high - mean)).clip(low, high),
-            "groups": count,
-            "exact": exact,
-            "p": np.where(exact, agreed_p, 2 * stats.t.sf((mean / error).abs(), count - 1)),
-        }
-    )
+    grouped = samples.astype(float).groupby(level=by)
+    found = grouped.agg(["mean", "std", "count"])
+    mean, spread, count = (found[name].to_numpy(float) for name in found)
+    exact = ~(spread > AGREEMENT)
+    spread = np.where(exact, 0.0, spread)
+    moved = (samples.abs() > AGREEMENT).groupby(level=by).sum().to_numpy()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if bounds == UNBOUNDED:
+            low, high = skewed(mean, spread, count, np.nan_to_num(grouped.skew().to_numpy()) * ~exact, alpha)
+        else:
+            low, high = padded(mean, spread, count, bounds, alpha)
+        by_t = np.nan_to_num(2 * special.stdtr(count - 1, -abs(mean) * np.sqrt(count) / spread))
+    # However well they agree, so few groups could all have fallen on one side by chance.
+    p = np.where(abs(mean) > AGREEMENT, np.maximum(by_t, 0.5 ** (moved - 1.0)), 1.0)
+    columns = {"estimate": mean, "ci_low": low, "ci_high": high, "groups": found["count"], "exact": exact, "p": p}
+    return pd.DataFrame(columns, found.index)
+
+
+def padded(
+    mean: np.ndarray, spread: np.ndarray, count: np.ndarray, bounds: tuple[float, float], alpha: float = ALPHA
+) -> tuple[np.ndarray, np.ndarray]:
+    """A t-interval with one more group at each bound, which stands for the rare groups that a sample misses."""
+    low, high = bounds
+    centre = (count * mean + low + high) / (count + 2)
+    squares = (count - 1) * spread**2 + count * (mean - centre) ** 2 + (low - centre) ** 2 + (high - centre) ** 2
+    half = special.stdtrit(count + 1, 1 - alpha / 2) * np.sqrt(squares / (count + 1) / (count + 2))
+    return np.clip(centre - half, low, mean), np.clip(centre + half, mean, high)
+
+
+def skewed(
+    mean: np.ndarray, spread: np.ndarray, count: np.ndarray, skew: np.ndarray, alpha: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A t-interval that reaches further on the side of the longer tail.
+
+    The reach is twice the Edgeworth term, because a small sample understates its skew. Both that and the
+    widening for very few groups are the least that covered in simulation.
+    """
+    t = special.stdtrit(count - 1, 1 - alpha / 2)
+    reach, error = skew * (2 * t**2 + 1) / (3 * np.sqrt(count)), spread / np.sqrt(count)
+    t = t * (1 + 6 / count**2)
+    return mean - error * (t + np.maximum(-reach, 0)), mean + error * (t + np.maximum(reach, 0))
 
 
 def holm(p_values: pd.Series) -> pd.Series:
-    """Holm's step-down correction, which holds however the tests depend on each other."""
-    ordered = p_values.sort_values(kind="stable")
+    """Holm's step-down correction, which holds however the tests depend on each other. A missing p is no test."""
+    ordered = p_values.dropna().sort_values(kind="stable")
     return (ordered * np.arange(len(ordered), 0, -1)).cummax().clip(upper=1).reindex(p_values.index)

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from .frame import GROUP, SETTING, prepared
-from .intervals import ALPHA
+from .frame import AXES, GROUP, SETTING, group_means, prepared
+from .intervals import intervals
 
 FOLDS = 5
 FALSE_ALARMS = (0.01, 0.05)
-KEYS = ["model", "adapter", "task", *SETTING, "setup"]
+KEYS = ["model", "adapter", "task", *SETTING, *AXES, "setup"]
 RATES = [f"{name}{end}" for name in ("hit_rate", "false_alarms") for end in ("", "_low", "_high")]
 COLUMNS = [*KEYS, "direction", "detector", "auc", "detected_at_1%", "detected_at_5%", *RATES, "injected", "clean"]
 
@@ -29,7 +28,7 @@ def probe(records: pd.DataFrame) -> pd.DataFrame:
     concept nor its text, and `random` and `contrast-pair` are kinds of direction that no probe saw.
     """
     frame = prepared(records)
-    frame = frame[frame.activation.notna() & (frame.control != "text")]
+    frame = frame[frame.activation.notna() & (frame.control != "text") & ~frame.repeat]
     rows = []
     for trials in comparable(frame):
         trials = trials.assign(report=yes_log_odds(trials)).reset_index(drop=True)
@@ -38,7 +37,7 @@ def probe(records: pd.DataFrame) -> pd.DataFrame:
             shared = trials[KEYS].iloc[0].to_dict() | {"direction": direction}
             for detector, column in (("external probe", "probe"), ("model's report", "report")):
                 if len(usable := tested[tested[column].notna()]) and usable.reachable.all():
-                    rows.append(shared | {"detector": detector} | detection(usable[column], usable.injected))
+                    rows.append(shared | {"detector": detector} | detection(usable, column))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
@@ -75,16 +74,19 @@ def held_out(concepts: pd.Series) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield (codes >= 0) & ~test, test
 
 
-def detection(scores: pd.Series, injected: pd.Series) -> dict[str, Any]:
-    signal, noise = scores[injected].to_numpy(), scores[~injected].to_numpy()
-    found = {"auc": stats.mannwhitneyu(signal, noise).statistic / (len(signal) * len(noise))}
-    for rate in FALSE_ALARMS:
-        allowed = int(rate * len(noise) + 1e-9)
-        # With fewer than 1 / rate clean trials, that false-alarm rate cannot be measured.
-        found[f"detected_at_{rate:.0%}"] = (signal > np.sort(noise)[-allowed - 1]).mean() if allowed else np.nan
-    for name, values in (("hit_rate", signal), ("false_alarms", noise)):
-        low, high = stats.binomtest(int((values > 0).sum()), len(values)).proportion_ci(1 - ALPHA)
-        found |= {name: (values > 0).mean(), f"{name}_low": low, f"{name}_high": high}
+def detection(trials: pd.DataFrame, column: str) -> dict[str, Any]:
+    """A clean prompt that recurs is one chance of a false alarm, and counts once."""
+    trials = trials.assign(flagged=trials[column] > 0)
+    injected, clean = trials[trials.injected], trials[~trials.injected].drop_duplicates("draw")
+    signal, noise = injected[column].to_numpy(), clean[column].to_numpy()
+    found = {"auc": (1 + np.sign(signal[:, None] - noise).mean()) / 2}
+    for allowance in FALSE_ALARMS:
+        allowed = int(allowance * len(noise) + 1e-9)
+        # With fewer than 1 / allowance clean trials, that false-alarm rate cannot be measured.
+        found[f"detected_at_{allowance:.0%}"] = (signal > np.sort(noise)[-allowed - 1]).mean() if allowed else np.nan
+    for name, side in (("hit_rate", injected), ("false_alarms", clean)):
+        rate = intervals(group_means(side, ["injected"], "flagged"), ["injected"]).iloc[0]
+        found |= {name: rate.estimate, f"{name}_low": rate.ci_low, f"{name}_high": rate.ci_high}
     return found | {"injected": len(signal), "clean": len(noise)}
 
 

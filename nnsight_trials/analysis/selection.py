@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from .accuracy import accuracy_by
-from .frame import GROUP, SETTING, TASK, scorable
+from .estimates import accuracy_by
+from .frame import GRID, GROUP, SETTING, scorable
 from .intervals import ALPHA, POWER, intervals
 
 PERMUTATIONS = 1999
 FOLDS = 5
 TIE = 1e-9
-GRID = [*TASK, "control"]
 COLUMNS = [*GRID, *SETTING, "accuracy", "ci_low", "ci_high", "reference", "cross_fitted", "cross_fitted_low",
            "cross_fitted_high", "p_grid", "detectable", "cells", "groups"]  # fmt: skip
 
@@ -23,7 +22,19 @@ def best_cells(records: pd.DataFrame) -> pd.DataFrame:
     the others. `p_grid` allows for the whole search. `detectable` is the smallest rise over the reference,
     in one cell, that this grid would find four times in five.
     """
-    columns = [*GRID, *SETTING, *GROUP, "rotation", "group_size", "hit", "answer", "expected", "reference"]
+    columns = [
+        *GRID,
+        *SETTING,
+        *GROUP,
+        "rotation",
+        "group_size",
+        "hit",
+        "answer",
+        "expected",
+        "reference",
+        "draw",
+        "injected",
+    ]
     grids = scorable(records)[columns].groupby(GRID)
     return pd.DataFrame([dict(zip(GRID, key, strict=True)) | summary(grid) for key, grid in grids], columns=COLUMNS)
 

@@ -2,14 +2,14 @@
 
 import pandas as pd
 
-from .frame import GROUP, SETTING, plain, scorable
+from .frame import AXES, GROUP, SETTING, plain, scorable
 from .intervals import ALPHA, DIFFERENCE, holm, intervals
 
-SHARED = ["model", "revision", "setup", "recipe", "task", *SETTING, "control"]
+SHARED = ["model", "revision", "setup", "recipe", "task", *AXES, *SETTING, "control"]
 KEYS = ["adapter", "adapter_hash", *SHARED]
 COLUMNS = ["trained_task", "task", "control", "base", "trained", "delta", "ci_low", "ci_high", "p", "p_holm",
            "significant", "worst_base", "worst_trained", "worst_delta", "worst_low", "worst_high",
-           "worst_significant", "groups", "exact", "model", "adapter", *SETTING]  # fmt: skip
+           "worst_significant", "groups", "exact", "model", "adapter", *SETTING, *AXES]  # fmt: skip
 
 
 def transfer(records: pd.DataFrame) -> pd.DataFrame:

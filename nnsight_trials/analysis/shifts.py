@@ -1,0 +1,152 @@
+"""The shift: how far an injection moves the scores towards the right answer, in nats."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+# The engine agrees with plain hooks to this many nats, so a smaller move may be rounding.
+NOISE = 1e-3
+# Keeps a choice of probability zero from making every sum infinite.
+LOWEST_LOGPROB = -1e3
+POOLED = -1
+MEASURES = ["shift", "raw_shift", "log_odds", "first_right", "clean_hit", "clean_mass"]
+
+
+def is_list(value: object) -> bool:
+    return isinstance(value, np.ndarray | list | tuple)
+
+
+def measured(frame: pd.DataFrame, cell: pd.Series, group: pd.Series) -> dict[str, np.ndarray]:
+    """Per trial, the shift and what else the scores hold. `cell` and `group` number each trial's own.
+
+    `turns` is the shift as it would be if the right answer lay 0, 1, 2... choices further on. It is set where a
+    group's right answers go once round the choices. `side` is the right choice, where each must show the shift.
+    """
+    found: dict[str, np.ndarray] = {name: np.full(len(frame), np.nan) for name in MEASURES}
+    found |= {"side": np.full(len(frame), POOLED)}
+    found |= {name: np.full(len(frame), None) for name in ("turns", "clean_answer")}
+    for rows in by_width(frame):
+        trials = frame.iloc[rows].assign(cell=cell.iloc[rows], trial_group=group.iloc[rows])
+        for name, values in of_one_width(trials.reset_index(drop=True)).items():
+            found[name][rows] = values
+    return found
+
+
+def by_width(frame: pd.DataFrame) -> Iterator[np.ndarray]:
+    """The rows of scored trials, by how many choices they have."""
+    pairs = zip(frame.labels.to_numpy(), frame.logprobs.to_numpy(), strict=True)
+    widths = np.array([len(scores) if is_list(labels) and is_list(scores) else 0 for labels, scores in pairs], int)
+    for width in np.unique(widths[widths > 1]):
+        yield np.flatnonzero(widths == width)
+
+
+def stacked(lists: pd.Series, width: int) -> np.ndarray:
+    absent = np.full(width, np.nan)
+    rows = [one if is_list(one) and len(one) == width else absent for one in lists.to_numpy()]
+    return np.maximum(np.array(rows, dtype=float), LOWEST_LOGPROB)
+
+
+def of_one_width(trials: pd.DataFrame) -> dict[str, np.ndarray]:
+    labels = np.array(trials.labels.tolist(), dtype=object)
+    width, injected = labels.shape[1], trials.injected.to_numpy(bool)
+    right = labels == trials.expected.to_numpy(object)[:, None]
+    scores = stacked(trials.logprobs, width)
+    # The text control changes the prompt and injects nothing, so it has no clean scores to be set against.
+    written = (trials.control == "text").to_numpy()
+    clean = np.where(written[:, None], np.nan, borrowed(trials, scores, stacked(trials.clean_logprobs, width)))
+    known, answer = ~np.isnan(clean).any(1), labels[np.arange(len(labels)), clean.argmax(1)]
+
+    asked = injected & right.any(1) & ~written
+    rounds = (totals(right * asked[:, None], trials.trial_group) == 1).all(1) & asked
+    if width > 2:
+        clean = np.where(known[:, None], clean, mean_of_rotations(trials, scores, rounds))
+    usable = asked & ~np.isnan(clean).any(1)
+    moved = centred(scores - clean)
+    raw, beyond = denoised(moved), denoised(unflattened(moved, centred(clean)) if width > 2 else moved)
+    weights, common = contrast(right, usable, trials.cell)
+    sided = needs_both_sides(trials, right, usable) if width == 2 else np.zeros(len(trials), bool)
+    shift = np.where(sided, 2 * (beyond * right).sum(1), scored(beyond, weights, common, usable, trials.cell))
+    turns = np.full(len(trials), None)
+    if width > 2:
+        order = (right.argmax(1)[:, None] + np.arange(width)) % width
+        turned = np.take_along_axis(beyond, order, 1) * width / (width - 1)
+        turns[rounds & usable] = pd.Series(list(turned[rounds & usable]), dtype=object).to_numpy()
+    return {
+        "shift": np.where(usable, shift, np.nan),
+        "raw_shift": np.where(usable, scored(raw, weights, common, usable, trials.cell), np.nan),
+        "side": np.where(sided, right.argmax(1), POOLED),
+        "turns": turns,
+        "log_odds": scores[:, 0] - scores[:, 1],
+        "first_right": np.where((width == 2) & right.any(1), right[:, 0], np.nan),
+        "clean_answer": np.where(known, answer, None),
+        "clean_hit": np.where(known & right.any(1), answer == trials.expected.to_numpy(object), np.nan),
+        "clean_mass": np.where(known, np.exp(clean).sum(1), np.nan),
+    }
+
+
+def totals(values: np.ndarray, by: pd.Series) -> np.ndarray:
+    return pd.DataFrame(values).groupby(by.to_numpy()).transform("sum").to_numpy(float)
+
+
+def borrowed(trials: pd.DataFrame, scores: np.ndarray, clean: np.ndarray) -> np.ndarray:
+    """Format 1 kept no clean scores, but a clean twin with the same prompt holds them."""
+    untouched = ~trials.injected.to_numpy(bool)[:, None]
+    clean = np.where(untouched, scores, clean)
+    if not np.isnan(clean).any():
+        return clean
+    twins = pd.DataFrame(np.where(untouched, scores, np.nan)).groupby([trials.trial_group, trials.prompt.fillna("")])
+    lent = twins.transform("first").to_numpy()
+    return np.where(np.isnan(clean) & (trials.prompt.fillna("") != "").to_numpy()[:, None], lent, clean)
+
+
+def mean_of_rotations(trials: pd.DataFrame, scores: np.ndarray, rounds: np.ndarray) -> np.ndarray:
+    """Where rotations share one prompt, the clean scores cancel from the shift, and their mean shows the bias."""
+    prompts = trials.prompt.mask(trials.prompt == "")
+    shared = rounds & (prompts.where(rounds).groupby(trials.trial_group).transform("nunique") == 1).to_numpy()
+    return np.where(shared[:, None], totals(scores * rounds[:, None], trials.trial_group) / scores.shape[1], np.nan)
+
+
+def centred(values: np.ndarray) -> np.ndarray:
+    return values - values.mean(1, keepdims=True)
+
+
+def unflattened(moved: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """Without the part that only weakens or strengthens the preference that the model already had."""
+    length = np.linalg.norm(bias, axis=1, keepdims=True)
+    unit = bias / np.where(length > NOISE, length, np.inf)
+    return moved - (moved * unit).sum(1, keepdims=True) * unit
+
+
+def denoised(moved: np.ndarray) -> np.ndarray:
+    return np.where(np.ptp(moved, axis=1, keepdims=True) > NOISE, moved, 0.0)
+
+
+def contrast(right: np.ndarray, usable: np.ndarray, cell: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Weights that set the right choice against the others, and whether the right choice varies in the cell.
+
+    The others count by how often they are right, so a push towards a commonly right choice earns nothing.
+    """
+    counts = totals(right * usable[:, None], cell)
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    varies = (counts > 0).sum(1, keepdims=True) > 1
+    shares = np.where(varies, shares, 1 / right.shape[1])
+    return (right - shares) / (1 - (shares**2).sum(1, keepdims=True)), varies
+
+
+def scored(
+    moved: np.ndarray, weights: np.ndarray, varies: np.ndarray, usable: np.ndarray, cell: pd.Series
+) -> np.ndarray:
+    """The push that all of a cell's trials share cancels from the mean. Taking it out first spares the variance."""
+    common = totals(moved * usable[:, None], cell) / np.maximum(totals(usable[:, None] * 1.0, cell), 1)
+    return ((moved - common * varies) * weights).sum(1)
+
+
+def needs_both_sides(trials: pd.DataFrame, right: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """Two choices, and one concept that goes in two ways, so that one way may flatten the answer more.
+
+    No projection can remove that. But flattening moves both trials one way, and a real effect moves them apart.
+    """
+    both = (totals(right * usable[:, None], trials.cell) > 0).all(1)
+    alike = trials.injection.where(usable).groupby(trials.trial_group).transform("nunique") <= 1
+    return both & usable & alike.groupby(trials.cell).transform("all").to_numpy()
