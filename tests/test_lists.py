@@ -46,6 +46,9 @@ def jsonl(*records):
         ("a.csv", "Word\npear\n1984\nice cream", PLAIN),
         ("a.csv", "Words\nid,text\n1,pear\n2,1984\n3,ice cream", PLAIN),
         ("a.csv", "Concepts\nconcept,category\npear,food\nice cream,food\n1984,book", SORTED),
+        ("a.csv", "sep=;\nWord\npear\n1984\nice cream", PLAIN),
+        ("a.csv", "word,category\na,caf\u00e9\nb,cafe\u0301", [("a", "café"), ("b", "café")]),
+        ("a.txt", "1,000\nword, spoken\npear", [("1,000", ""), ("word, spoken", ""), ("pear", "")]),
         ("a.csv", "word,concept\nx,pear\ny,1984\nz,ice cream", PLAIN),
         ("a.csv#noun,kind", "kind,noun\nfood,pear\nfood,ice cream\nbook,1984", SORTED),
         ("a.txt", "Word\tCategory\npear\tfood\nice cream\tfood\n1984\tbook", SORTED),
@@ -107,6 +110,11 @@ def test_python_values_give_the_bank_that_a_file_gives(tmp_path):
 )
 def test_sentences_are_the_text_alone(file, name, content):
     assert sentences_of(file(name, content)) == ["Shut, it is."]
+
+
+def test_a_lone_quotation_mark_in_a_long_list_is_text(file):
+    lines = ['"Wait', *(f"{number} {'and so on ' * 100}." for number in range(200))]
+    assert sentences_of(file("s.txt", "\n".join(lines))) == lines
 
 
 def test_prose_is_not_taken_for_a_table(file):
@@ -178,6 +186,11 @@ def test_sides_of_unequal_length_keep_their_means():
         (sentences_of, "s.json", jsonl({"text": "Hi."}, {"text": "Bye."}), "end in .jsonl"),
         (sentences_of, "s.jsonl", '{"text": "Hi."}\n{"text": "By', "line 2, is not valid JSON"),
         (sentences_of, "s.jsonl", jsonl({"text": "Hi."}, {"body": "Bye."}), "record 2: there is no `text`"),
+        (sentences_of, "s.txt", "```\nHi.\n```", "code fence"),
+        (sentences_of, "s.txt", "id,body\n1,Hi, you.", "several columns"),
+        (sentences_of, "s.jsonl", '[\n"Hi."\n]', "Rename it to .json"),
+        (pairs_of, "p.csv", "concept,positive\njoy,a", "no `negative` column"),
+        (pairs_of, "p.json", [["a", "b", "c"], ["x", "y", "z"]], "two pairs or two sides"),
         (pairs_of, "p.txt", "a\nb\nc", "cannot alternate"),
         (pairs_of, "p.csv", "mood,positive,negative\njoy,a,b\nwoe,c,d", "#mood,positive,negative"),
         (pairs_of, "p.json", {"joy": ["a", "b"]}, "not in a known shape"),
@@ -223,6 +236,7 @@ def test_what_was_read_is_said_once(file, capsys):
         (sentences_of, "s.json", {"home": ["Hi."], "work": ["Bye."]}, "'home', 'work' are joined"),
         (concepts_of, "a.csv", "word,role\npear,target\ndesk,baseline", "marks 1 of its rows as baseline"),
         (concepts_of, "a.csv", "pear\nconcept\nplum", "the rows above it are left out"),
+        (concepts_of, "a.json", {"fruit": ["pear"], "fruit.": ["plum"]}, "both 'fruit' and 'fruit.'"),
         (concepts_of, "a.txt", "Word\npear", "If it is a header"),
     ],
 )

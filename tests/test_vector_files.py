@@ -81,7 +81,9 @@ def test_numpy_arrays_are_read_wherever_they_are_kept(tmp_path):
     saved(tmp_path / "a.pt", {"joy": np.asfortranarray(array.astype(">f8"))})
     saved(tmp_path / "b.pt", {np.int64(layer): {"joy": array[layer]} for layer in (0, 1)})
     saved(tmp_path / "c.pt", {"note": "mine", "vectors": {"joy": list(array)}})
-    for name in ("joy.npz", "a.npz", "a.pt", "b.pt", "c.pt#vectors", "c*.pt#vectors"):
+    torch.save({"joy": array}, old := tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    old.write_bytes(old.read_bytes().replace(b"numpy._core", b"numpy.core"))  # as NumPy 1 wrote it
+    for name in ("old.pt", "joy.npz", "a.npz", "a.pt", "b.pt", "c.pt#vectors", "c*.pt#vectors"):
         assert read(f"{tmp_path}/{name}", "outputs") == JOY
     for name, message in (("c.pt", r"c\.pt#KEY"), ("c.pt#vector", "It has 'note', 'vectors'")):
         with pytest.raises(TrialsError, match=message):
@@ -145,6 +147,14 @@ def test_saved_vectors_keep_odd_names_and_their_layer(tmp_path):
         assert read(save_vectors(vectors, tmp_path / "v.safetensors", layer=1), layers=[1]) == {1: wanted}
     with pytest.raises(TrialsError, match="at layer 0"):
         read(tmp_path / "v.safetensors")
+
+
+def test_one_flipped_bit_in_saved_vectors_is_caught(tmp_path):
+    content = bytearray((path := save_vectors({"joy": STACK}, tmp_path / "v.safetensors")).read_bytes())
+    content[-3] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(TrialsError, match="checksum"):
+        read(path)
 
 
 def test_a_tensor_changed_after_it_was_read_changes_nothing():

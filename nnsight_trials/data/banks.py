@@ -10,7 +10,7 @@ from ..errors import TrialsError
 from .pairs import Pairs, read_pairs
 from .sources import Source, Text, load
 from .tables import SEPARATORS, Header, Rows, ambiguous, column_name, lines_of, no_header, table_of
-from .text import as_text, folded, refuse_many, sample_of
+from .text import as_text, folded, refuse_many, sample_of, warn_of_lookalikes
 from .words import mentions
 
 FILES = Path(__file__).parent / "files"
@@ -77,8 +77,11 @@ def _announce(source: Any, what: str, count: int, items: Sequence[str], shown: i
 
 def read_concepts(given: Any, kind: str = "concepts") -> Bank:
     spelling: dict[str, str] = {}
-    entries = _distinct(load(given, kind), kind)
-    return {concept: spelling.setdefault(category.casefold(), category) for concept, category in entries.items()}
+    source = load(given, kind)
+    entries = _distinct(source, kind)
+    bank = {concept: spelling.setdefault(folded(category), category) for concept, category in entries.items()}
+    warn_of_lookalikes(spelling.values(), source.name)
+    return bank
 
 
 def read_sentences(given: Any) -> list[str]:

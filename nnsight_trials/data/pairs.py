@@ -9,7 +9,7 @@ from ..console import warn
 from ..errors import TrialsError
 from .sources import Source, Text
 from .tables import column_name, lines_of, table_of
-from .text import as_text, folded, refuse_many
+from .text import as_text, folded, refuse_many, warn_of_lookalikes
 
 Pairs = dict[str, list[tuple[str, str]]]  # concept to (positive, negative) texts
 Triple = tuple[Any, Any, Any]
@@ -36,6 +36,7 @@ def read_pairs(source: Source) -> Pairs:
         if not all(texts):
             raise TrialsError(f"{source.name} has a pair with an empty part: {texts!r:.120}.")
         pairs.setdefault(spelling.setdefault(folded(concept), concept), []).append((positive, negative))
+    warn_of_lookalikes(pairs, source.name)
     return pairs
 
 
@@ -50,13 +51,21 @@ def _triples(source: Source) -> Iterator[Triple]:
         yield from _from_sides(source, _own_name(source), lines[::2], lines[1::2])
     elif isinstance(data, dict):
         yield from _from_dict(source)
-    elif _all_of_length(data, 3):
-        yield from data
-    elif _all_of_length(data, 2) and (len(data) != 2 or _are_tuples(data)):
-        name = _own_name(source)
-        yield from ((name, *pair) for pair in data)
-    else:
+    elif source.key:
         yield from _of_concept(source, _own_name(source), data)
+    else:
+        yield from _from_list(source)
+
+
+def _from_list(source: Source) -> Iterator[Triple]:
+    data = source.data
+    triples, pairs = _all_of_length(data, 3), _all_of_length(data, 2)
+    if not (triples or pairs):
+        yield from _of_concept(source, _own_name(source), data)
+    elif len(data) == 2 and not _are_tuples(data) and (pairs or data[0][0] != data[1][0]):
+        raise TrialsError(f"{source.name} holds two lists, which could be two pairs or two sides. Give {SHAPES}.")
+    else:
+        yield from (row if triples else (_own_name(source), *row) for row in data)
 
 
 def _from_rows(source: Source, header: tuple[str, ...], rows: list[dict[str, Any]]) -> Iterator[Triple]:
@@ -87,7 +96,7 @@ def _from_dict(source: Source) -> Iterator[Triple]:
             yield from _of_concept(source, concept, value)
     elif set(named) == set(SIDES):
         yield from _of_concept(source, _own_name(source), source.data)
-    elif set(named) == {"concept", *SIDES} and _all_of_length(list(named.values()), len(named["concept"] or [])):
+    elif set(named) == {"concept", *SIDES} and _is_columns(list(named.values())):
         yield from zip(named["concept"], named["positive"], named["negative"], strict=True)
     else:
         raise _unknown(source)
@@ -124,6 +133,10 @@ def _all_of_length(value: Any, length: int) -> bool:
     return isinstance(value, list | tuple) and all(
         isinstance(item, list | tuple) and len(item) == length for item in value
     )
+
+
+def _is_columns(values: list[Any]) -> bool:
+    return isinstance(values[0], list | tuple) and _all_of_length(values, len(values[0]))
 
 
 def _are_tuples(value: Any) -> bool:

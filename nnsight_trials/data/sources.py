@@ -81,6 +81,8 @@ def _read(path: Path) -> Any:
     if suffix == ".json":
         return parse_json(text, str(path))
     if suffix in (".jsonl", ".ndjson"):
+        if re.match(r"\s*\[\s*\n", text):
+            raise TrialsError(f"{path} holds one JSON list, not a record per line. Rename it to .json.")
         lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
         refuse_many(len(lines), "lines", str(path))
         return [parse_json(line, f"{path}, line {number},") for number, line in lines]

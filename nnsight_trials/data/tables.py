@@ -9,10 +9,12 @@ from typing import Any
 from ..console import warn
 from ..errors import TrialsError, brief
 from .sources import TYPES, Source, Text
-from .text import refuse_many, sample_of, tidy
+from .text import MAX_ITEMS, refuse_many, sample_of, tidy
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
+MAX_LINES = 10 * MAX_ITEMS  # a cell can span lines, so this is only for a quick refusal
+MAX_COLUMNS = 10_000
 END = "\0"  # no file holds it
 STRUCTURE = {
     "JSON or a Python list": r"""[\[{]\s*(["'\[{]|$)""",
@@ -58,7 +60,8 @@ def _choose(source: Source, cells: list[Any], known: Sequence[Header], repeats: 
     names = list(map(column_name, cells))
     found = [header for header in known if set(header) <= set(names)]
     if not found:
-        wanted = " or ".join(", ".join(f"`{name}`" for name in header) for header in known)
+        missing = [name for name in known[0] if name not in names]
+        wanted = " or ".join(f"`{name}`" for name in [*missing, *(one[0] for one in known[1:] if len(one) == 1)])
         raise TrialsError(
             f"{source.name} has no {wanted} column; it starts with {sample_of(list(map(str, cells)), 8)}. "
             + (f"Add a header row, or name a column as {source.path}#NAME." if source.path else "Rename or pass one.")
@@ -78,8 +81,10 @@ def ambiguous(source: Source, one: str, other: str) -> TrialsError:
 def _delimited(source: Source, known: Sequence[Header]) -> tuple[Header, Rows] | None:
     text, suffix = source.data
     tabular = suffix in (".csv", ".tsv") or bool(source.columns)
+    if (count := len(re.findall(r"\w.*", text))) > MAX_LINES:
+        refuse_many(count, "lines", source.name)
     separators = sorted(SEPARATORS, key=lambda mark: (mark, suffix) != ("\t", ".tsv"))
-    splits = [_split(source.name, text, separator) for separator in separators]
+    splits = [_split(source.name, text, separator, tabular) for separator in separators]
     for headers, usual in ((known[:1], True), (known[1:], False)):
         found = [
             (rows, top)
@@ -104,17 +109,19 @@ def _delimited(source: Source, known: Sequence[Header]) -> tuple[Header, Rows] |
     return None
 
 
-def _split(where: str, text: str, separator: str) -> list[list[str]]:
+def _split(where: str, text: str, separator: str, tabular: bool) -> list[list[str]]:
     """The last row is END, unless a quotation mark was left open."""
     try:
         reader = csv.reader(io.StringIO(f"{text}\n{END}"), delimiter=separator, skipinitialspace=True)
-        return [[tidy(cell) for cell in row] for row in reader]
+        return [[tidy(cell) for cell in row[:MAX_COLUMNS]] for row in reader]
     except csv.Error as error:
+        if not tabular:
+            return []  # a long plain list with a lone quotation mark
         raise TrialsError(f"{where} is not a valid table: {brief(error)}.") from None
 
 
 def _filled(row: list[str]) -> int:
-    return 0 if row and row[0].startswith("# ") else sum(map(bool, row))
+    return 0 if row and row[0].startswith(("# ", "sep=")) else sum(map(bool, row))
 
 
 def _stands_clear(rows: list[list[str]], top: int) -> bool:
@@ -125,7 +132,8 @@ def _stands_clear(rows: list[list[str]], top: int) -> bool:
 def _heads_a_list(rows: list[list[str]], top: int) -> bool:
     below = [row for row in rows[top + 1 : -1] if _filled(row)]
     prose = any(cell.endswith((".", "!", "?")) for cell in rows[top])
-    return len(rows[top]) > 1 and bool(below) and not prose
+    regular = "concept" in map(column_name, rows[top]) or all(len(row) == len(rows[top]) for row in below)
+    return len(rows[top]) > 1 and bool(below) and regular and not prose
 
 
 def _named_rows(where: str, rows: list[list[str]], top: int, required: Header) -> Rows:
@@ -157,7 +165,8 @@ def lines_of(source: Source) -> list[str]:
             raise TrialsError(f"{source.name} holds {name}, not plain lines. The formats are {TYPES}.")
     if len(lines) > 1 and sum(bool(BULLET.match(line)) for line in lines) >= max(2, len(lines) - 1):
         raise TrialsError(f"{source.name} is a list with bullets or numbers, such as {lines[1][:40]!r}. Remove them.")
-    if all("\t" in line for line in typed) or re.fullmatch(r'"?\w*"?([,;|]"?\w+"?)+', lines[0]):
+    header = re.fullmatch(r'"?\w*"?(?:([,;|\t])"?\w+"?)+', typed[0][:MAX_COLUMNS])
+    if all((header[1] if header else "\t") in line for line in typed):
         raise no_header(source)
     return lines
 

@@ -4,10 +4,11 @@ import json
 import re
 import tomllib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..console import warn
 from ..errors import TrialsError, brief
 from ..spans import MARKS
 
@@ -33,6 +34,8 @@ def read_text(path: Path) -> str:
         raise TrialsError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     if any(character in text for character in MARKS + "\0"):
         raise TrialsError(f"{path} holds characters that are not text. Save it again as UTF-8.")
+    if text.lstrip().startswith("```"):
+        raise TrialsError(f"{path} starts with a Markdown code fence. Remove the ``` lines.")
     return re.sub("\r\n?", "\n", text)
 
 
@@ -91,6 +94,14 @@ def refuse_controls(text: str, where: str) -> None:
     if match := NOT_TEXT.search(text):
         cause = "a terminal's escape code" if match[0] == "\x1b" else "a control character"
         raise TrialsError(f"{where}: {text[:60]!r} holds {cause} (U+{ord(match[0]):04X}). Remove it.")
+
+
+def warn_of_lookalikes(names: Iterable[str], where: str) -> None:
+    """`fruit.` among `fruit`s would quietly become a group of its own."""
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(folded(unicodedata.normalize("NFKC", name)).rstrip(".,;:"), name)) != name:
+            warn(f"{where} has both {other!r} and {name!r}, which are kept apart.")
 
 
 def refuse_many(count: int, kind: str, where: str) -> None:

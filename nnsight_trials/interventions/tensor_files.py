@@ -9,6 +9,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
+from ..checksums import read_checked
 from ..data.text import refuse_pointer
 from ..errors import TrialsError, brief
 
@@ -92,8 +93,12 @@ def _load(path: Path) -> tuple[Any, dict[str, str]]:
     if suffix == ".gguf":
         from gguf import GGUFReader
 
-        return {t.name.removeprefix("direction."): np.array(t.data) for t in GGUFReader(path).tensors}, {}
+        stored = {tensor.name.removeprefix("direction."): tensor.data for tensor in GGUFReader(path).tensors}
+        if not all(name[-1:].isdigit() for name in stored):
+            raise TrialsError(f"{path} is not a control vector, whose tensors are called direction.LAYER.")
+        return stored, {}
     if suffix == ".safetensors":
+        read_checked(path, "Restore a copy, or make it again.")
         with safe_open(path, "pt") as file:
             return load_file(path), file.metadata() or {}
     with torch.serialization.safe_globals(STAND_INS):

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from safetensors.numpy import save
 
+from ..checksums import write_tensors
 from ..console import notice, warn
 from ..data.sources import descend, no_key, split_key
 from ..data.text import MAX_ITEMS, sample_of
 from ..errors import TrialsError
-from ..storage import check_format, digest, write_bytes
+from ..storage import check_format, digest
 from .tensor_files import SUFFIXES, load_tensors, refuse_large
 from .vector_layouts import SHAPES, Entry, entries_of, entry, named_by
 
@@ -96,7 +96,7 @@ def save_vectors(vectors: Mapping[Any, Any], path: str | Path, layer: int | None
     widths = {values.shape[-1:] for values in named.values()}
     if len(named) < len(entries) or len(widths) != 1 or not all(values.ndim in (1, 2) for values in named.values()):
         raise TrialsError("Give at least one vector, all of one width, and one for each concept and layer.")
-    write_bytes(target, save(named, {"format": str(FORMAT), "layers": "outputs"}))
+    write_tensors(target, named, {"format": str(FORMAT), "layers": "outputs"})
     return target
 
 
