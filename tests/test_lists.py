@@ -117,6 +117,11 @@ def test_a_lone_quotation_mark_in_a_long_list_is_text(file):
     assert sentences_of(file("s.txt", "\n".join(lines))) == lines
 
 
+def test_endless_empty_rows_are_refused(file):
+    with pytest.raises(TrialsError, match="counting empty ones"):
+        concepts_of(file("a.csv", "concept\npear" + "\n" * 2**21))
+
+
 def test_prose_is_not_taken_for_a_table(file):
     lines = ["Text, call, or write.", "[Pause] Then go, now.", "Yes, sir"]
     assert sentences_of(file("s.txt", "\n".join(lines))) == sentences_of(pd.DataFrame({"text": lines})) == lines

@@ -14,6 +14,7 @@ from .text import MAX_ITEMS, refuse_many, sample_of, tidy
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
 MAX_LINES = 10 * MAX_ITEMS  # a cell can span lines, so this is only for a quick refusal
+MAX_ROWS = 2**20  # a whole spreadsheet
 MAX_COLUMNS = 10_000
 END = "\0"  # no file holds it
 STRUCTURE = {
@@ -83,6 +84,8 @@ def _delimited(source: Source, known: Sequence[Header]) -> tuple[Header, Rows] |
     tabular = suffix in (".csv", ".tsv") or bool(source.columns)
     if (count := len(re.findall(r"\w.*", text))) > MAX_LINES:
         refuse_many(count, "lines", source.name)
+    if text.count("\n") > MAX_ROWS:
+        raise TrialsError(f"{source.name} is over the limit of {MAX_ROWS:,} lines, counting empty ones.")
     separators = sorted(SEPARATORS, key=lambda mark: (mark, suffix) != ("\t", ".tsv"))
     splits = [_split(source.name, text, separator, tabular) for separator in separators]
     for headers, usual in ((known[:1], True), (known[1:], False)):
