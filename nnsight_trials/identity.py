@@ -94,7 +94,7 @@ class _Walk:
             with value.open("rb") as file:
                 return [hashlib.file_digest(file, "sha256").digest()]
         if torch and issubclass(kind, torch.Tensor) and not value.is_meta:
-            flat = value.detach().cpu().to_dense().contiguous().flatten()
+            flat = value.detach().cpu().resolve_conj().to_dense().contiguous().flatten()
             return [str(value.dtype), list(value.shape), hashlib.sha256(flat.view(torch.uint8).numpy()).digest()]
         if issubclass(kind, np.ndarray):
             return [

@@ -27,40 +27,45 @@ def stored_cells(tables: Iterable[pa.Table]) -> list[Cell]:
 
 def audited(run: Run, cells: list[Cell]) -> Run:
     """The manifest, with each sweep's `stored` grid and n, and a sentence in `short` for each plan that is not met."""
-    sweeps, short = {}, {}
+    sweeps, short = {}, []
     for name, sweep in run["sweeps"].items():
         facts = {"revision": run["models"][sweep["model"]]["revision"]}
         facts |= {"adapter_hash": run["claims"].get(f"{sweep['part']}: adapter")} | sweep
-        own = _among(cells, {key: [facts[key]] for key in SWEEP})
-        tasks = {
-            task: _among(own, {"task": [task]} | ({"task_hash": [held["task_hash"]]} if "task_hash" in held else {}))
-            for task, held in sweep["tasks"].items()
-        }
+        own, tasks = _among(cells, {key: [facts[key]] for key in SWEEP}), {}
+        for task, held in sweep["tasks"].items():
+            tasks[task] = _among(own, {"task": [task]} | {key: [held[key]] for key in held.keys() & {"task_hash"}})
+            if lacking := _shortfall(held, tasks[task]):
+                short.append(f"{task} on {name} has {span(lacking[0])} of its {lacking[1]:,} planned groups per cell")
         stored = {
             "n": {task: sorted({len(cell["groups"]) for cell in found}) or [0] for task, found in tasks.items()},
             "axes": {axis: sorted({cell[axis] for found in tasks.values() for cell in found}) for axis in AXES},
         }
         sweeps[name] = sweep | {"stored": stored}
-        for task, found in tasks.items():
-            # All that format 1 kept is the largest n asked for. Some cell must have it, and none may have a gap.
-            counts, asked = stored["n"][task], sweep["tasks"][task]["groups"]
-            if max(counts) < asked or any(max(cell["groups"], default=0) >= len(cell["groups"]) for cell in found):
-                short[name, task] = _short(task, name, counts, asked)
-    for planned in run.get("planned", []):
-        counts = [sum(n < planned["groups"] for n in cell["groups"]) for cell in _among(cells, planned["where"])]
-        counts += [0] * (planned["cells"] - len(counts))
-        if min(counts) < planned["groups"]:
-            name, [task] = planned["sweep"], planned["where"]["task"]
-            short[name, task] = _short(task, name, counts, planned["groups"])
-    return run | {"sweeps": sweeps, "short": list(short.values())}
+    return run | {"sweeps": sweeps, "short": short}
+
+
+def with_plan(plans: list[dict[str, Any]], conditions: list[dict[str, Any]], groups: int) -> list[dict[str, Any]]:
+    """A task's `planned`, with one more grid. Each stays, so that finishing other work never hides an unmet one."""
+    axes = {axis: sorted({condition[axis] for condition in conditions}) for axis in AXES if axis in conditions[0]}
+    plan = {"axes": axes, "cells": len(conditions), "groups": groups}
+    return plans if plan in plans else [*plans, plan]
+
+
+def _shortfall(task: dict[str, Any], cells: list[Cell]) -> tuple[list[int], int] | None:
+    """The groups that the cells of an unmet plan have, and the number that it asked for."""
+    for plan in sorted(task.get("planned", []), key=lambda plan: -plan["groups"]):
+        counts = [sum(group < plan["groups"] for group in cell["groups"]) for cell in _among(cells, plan["axes"])]
+        counts += [0] * (plan["cells"] - len(counts))
+        if min(counts) < plan["groups"]:
+            return counts, plan["groups"]
+    # All that format 1 kept is the largest n asked for. Some cell must have it, and none may have a gap.
+    counts = [len(cell["groups"]) for cell in cells] or [0]
+    gaps = any(max(cell["groups"], default=0) >= len(cell["groups"]) for cell in cells)
+    return (counts, task["groups"]) if gaps or max(counts) < task["groups"] else None
 
 
 def _among(cells: list[Cell], where: dict[str, list[Any]]) -> list[Cell]:
     return [cell for cell in cells if all(cell[key] in values for key, values in where.items())]
-
-
-def _short(task: str, sweep: str, counts: list[int], planned: int) -> str:
-    return f"{task} on {sweep} has {span(counts)} of its {planned:,} planned groups per cell"
 
 
 def span(counts: Sequence[int]) -> str:
