@@ -12,7 +12,7 @@ from .tables import column_name, lines_of, table_of
 from .text import as_text, folded, refuse_many, warn_of_lookalikes
 
 Pairs = dict[str, list[tuple[str, str]]]  # concept to (positive, negative) texts
-Triple = tuple[Any, Any, Any]
+Triple = tuple[Any, ...]  # a concept, a positive and a negative, as they were given
 
 SIDES = ("positive", "negative")
 CAA = ("question", "answer_matching_behavior", "answer_not_matching_behavior")
