@@ -145,7 +145,7 @@ def _named_rows(where: str, rows: list[list[str]], top: int, required: Header) -
     header, table = [column_name(cell) for cell in rows[top]], []
     for number, row in enumerate(rows[top + 1 : -1], top + 2):
         if row == rows[top] and _filled(row) == 1:
-            warn(f"{where}, row {number}: {max(row)!r} repeats the header, and is left out.")
+            warn(f"{where}: a row that holds only {max(row)!r} repeats the header, and is left out.")
         if not _filled(row) or row == rows[top] or all(re.fullmatch("(:?---+:?)?", cell) for cell in row):
             continue
         if any(row[len(header) :]):

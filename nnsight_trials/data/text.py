@@ -99,9 +99,12 @@ def refuse_controls(text: str, where: str) -> None:
 def warn_of_lookalikes(names: Iterable[str], where: str) -> None:
     """`fruit.` among `fruit`s would quietly become a group of its own."""
     first: dict[str, str] = {}
+    doubts = []
     for name in names:
         if (other := first.setdefault(folded(unicodedata.normalize("NFKC", name)).rstrip(".,;:"), name)) != name:
-            warn(f"{where} has both {other!r} and {name!r}, which are kept apart.")
+            doubts.append(f"{where} has both {other!r} and {name!r}, which are kept apart.")
+    if doubts:
+        warn(*doubts)
 
 
 def refuse_many(count: int, kind: str, where: str) -> None:

@@ -14,6 +14,7 @@ from ..checksums import write_tensors
 from ..console import notice, warn
 from ..data.sources import descend, no_key, split_key
 from ..data.text import MAX_ITEMS, sample_of
+from ..engine.adapters import bare_name
 from ..errors import TrialsError
 from ..storage import check_format, digest
 from .tensor_files import SUFFIXES, load_tensors, refuse_large
@@ -42,7 +43,7 @@ def read_vectors(source: Any, counting: str | None, subject: "Subject", layers: 
     name = source if _is_path(source) else MEMORY
     found: dict[str, dict[int | None, np.ndarray]] = {}
     for part in _parts(source, counting):
-        if part.model and Path(str(part.model)).name.lower() != Path(subject.name).name.lower():
+        if part.model and bare_name(str(part.model)) != bare_name(subject.name):
             warn(f"{name} was made from {part.model}, not {subject.name}.")
         for one in part.entries:
             _check_shape(part, one, subject)
