@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextlib.contextmanager
-def serving(respond):
+def serving(respond, port=0):
     """`respond(method, path, headers, body)` returns a status, a body (bytes or JSON) and optionally headers."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -30,7 +30,7 @@ def serving(respond):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
