@@ -1,18 +1,25 @@
 """The NDIF client against a scripted stand-in, for faults that the real server cannot be made to show."""
 
 import email
+import functools
+import importlib
 import io
+import ssl
+import sys
+import threading
 
+import peft
 import pytest
 import torch
 import zstandard
 from loopback import serving
 from nnsight import CONFIG
+from nnsight.modeling import huggingface
 from nnsight.schema.request import RequestModel
-from support import SMOL
+from transformers import AutoModelForCausalLM
 
 import nnsight_trials as nt
-from nnsight_trials.engine import ndif, remote
+from nnsight_trials.engine import engine, ndif, packing, remote
 from nnsight_trials.engine.job import Job
 from nnsight_trials.engine.loading import weightless
 from nnsight_trials.engine.shipped.scoring import score_rows
@@ -20,6 +27,10 @@ from nnsight_trials.engine.subject import find_subject
 from nnsight_trials.settings import Setup
 
 KEY = "secret-key-123"
+MIB = 2**20
+TLS = functools.cache(ssl.create_default_context)  # each request would load the certificates again
+RAISED = 'Traceback (most recent call last):\n  File "own.py", line 3, in context\n    check(mask)\n'
+RETRIED = "Error submitting request to model deployment. Please try again later. Sorry for the inconvenience."
 
 
 class Server:
@@ -28,22 +39,28 @@ class Server:
     def __init__(self, objects):
         self.objects, self.jobs, self.refusals, self.fate = objects, [], [], lambda rows: None
         self.open, self.most_open = set(), 0
+        self.limit, self.sizes, self.sent, self.email = MIB, [], [], "someone@example.org"
 
     def __call__(self, method, path, headers, body):
         if self.refusals and path.startswith(self.refusals[0][0]):
             return self.refusals.pop(0)[1:]
         if path == "/request":
             form = email.message_from_bytes(f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode() + body)
-            tracer = RequestModel.deserialize(form.get_payload()[1].get_payload(decode=True), self.objects, True)
-            rows = tracer.info.frame.f_locals["rows"]
+            payload = form.get_payload()[1].get_payload(decode=True)
+            self.sizes.append(len(payload))
+            if len(payload) > self.limit:
+                return 400, {"detail": "There was an error parsing the body"}
+            self.sent.append(RequestModel.deserialize(payload, self.objects, True).info.frame.f_locals)
+            rows = self.sent[-1].get("rows", [])
             self.jobs.append((rows, self.fate(rows)))
             self.open.add(len(self.jobs) - 1)
             self.most_open = max(self.most_open, len(self.open))
             return 200, {"id": str(len(self.jobs) - 1), "status": "RECEIVED"}
         if path.startswith(("/response/", "/result/")):
-            return self.answer(path, int(path.split("/")[2]))
+            return self.answer(path, int(path.partition("?")[0].split("/")[2]))
         return 200, {
-            "deployments": {"a": {"repo_id": SMOL, "deployment_level": "HOT"}},
+            "email": self.email,
+            "deployments": {"a": {"repo_id": "tiny-llama", "deployment_level": "HOT"}},
             "packages": {"nnsight": "0.0.1"},
         }
 
@@ -54,42 +71,52 @@ class Server:
         if fate:
             return 200, {"id": "x", "status": "RUNNING" if fate == "hang" else "ERROR", "description": fate}
         if path.startswith("/response/"):
-            return 200, {"id": "x", "status": "COMPLETED", "data": f"{CONFIG.API.HOST}/result/{number}"}
+            return 200, {"id": "x", "status": "COMPLETED", "data": f"{CONFIG.API.HOST}/result/{number}?Signature=xyz"}
         self.open.discard(number)
-        torch.save({"results": [(place, 2 * row) for place, row in enumerate(rows)]}, buffer := io.BytesIO())
+        torch.save({"results": [(place, 2 * row["n"]) for place, row in enumerate(rows)]}, buffer := io.BytesIO())
         return 200, zstandard.compress(buffer.getvalue())
 
 
 @pytest.fixture(scope="module")
-def smol():
-    subject = find_subject(SMOL, Setup())
+def llama(family):
+    subject = find_subject(family("llama"), Setup())
+    huggingface._ID_CACHE[subject.source] = subject.name  # nnsight would ask the Hub how it is spelt
     return subject, weightless(subject, Setup())
 
 
 @pytest.fixture
-def server(smol, monkeypatch):
-    stand_in = Server(smol[1]._remoteable_persistent_objects())
+def server(llama, monkeypatch):
+    stand_in = Server(llama[1]._remoteable_persistent_objects())
     with serving(stand_in) as address:
         for target, name, value in (
             (CONFIG.API, "HOST", address),
             (CONFIG.API, "APIKEY", KEY),
             (ndif, "BACK_OFF_SECONDS", (0.01,) * 3),
+            (ssl, "create_default_context", TLS),
             (remote, "POLL_SECONDS", (0.01, 0.01)),
             (remote, "FORGOTTEN_SECONDS", 0.02),
-            (remote, "weightless", lambda *_: smol[1]),
+            (remote, "weightless", lambda *_: llama[1]),
+            (engine, "find_subject", lambda *_: llama[0]),
         ):
             monkeypatch.setattr(target, name, value)
         yield stand_in
 
 
 @pytest.fixture
-def stream(smol, server, tmp_path):
-    def start(*sizes, **settings):
-        runner = remote.RemoteRunner(smol[0], Setup(remote=True, **settings), tmp_path)
-        rows = [list(range(100 * n, 100 * n + size)) for n, size in enumerate(sizes)]
-        return runner.stream([Job(score_rows, own, own, {"context": None}) for own in rows], lambda _: None)
+def stream(llama, server, tmp_path):
+    def start(*sizes, width=1, context=None, **settings):
+        runner = remote.RemoteRunner(llama[0], Setup(remote=True, **settings), tmp_path)
+        numbers = [range(100 * n, 100 * n + size) for n, size in enumerate(sizes)]
+        return runner.stream([job_of(own, width, context=context) for own in numbers], lambda _: None)
 
     return start
+
+
+def job_of(numbers, width=1, **options):
+    """Each row names a direction of its own, nested as a solver's rows are."""
+    rows = [{"n": n, "rows": [{"edits": [{"direction": f"d{n}"}]}]} for n in numbers]
+    directions = {f"d{n}": torch.randn(width, generator=torch.Generator().manual_seed(n)) for n in numbers}
+    return Job(score_rows, rows, list(numbers), {"directions": directions, **options})
 
 
 def doubled(finished, count):
@@ -103,7 +130,7 @@ def test_jobs_in_flight_are_bounded_and_versions_are_reported(stream, server, tm
     assert "The server has nnsight 0.0.1 (here 0.8" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("reason", ["Your job exceeded the execution timeout of 60s.", "Traceback\nCUDA out of memory"])
+@pytest.mark.parametrize("reason", ["Your job exceeded the execution timeout of 60s.", RAISED + "CUDA out of memory"])
 def test_a_job_that_is_too_large_is_split(stream, server, reason):
     server.fate = lambda rows: reason if len(rows) > 2 else None
     assert doubled(stream(7, 7, max_jobs=1), 14)
@@ -112,9 +139,109 @@ def test_a_job_that_is_too_large_is_split(stream, server, reason):
 
 def test_transient_faults_are_retried_and_a_lost_job_is_resubmitted(stream, server):
     server.refusals = [("/request", 503, {}), ("/request", 429, {}), ("/response", 502, {})]
-    fates = iter(["forget", "Replica was evicted. Please try again later.", None])
+    server.refusals += [("/response", 200, b"<html>Sign in to the network</html>"), ("/result", 503, {})]
+    fates = iter(["forget", RETRIED, None])
     server.fate = lambda _: next(fates)
     assert doubled(stream(4), 4) and len(server.jobs) == 3
+
+
+def test_jobs_are_split_by_bytes_and_each_part_carries_only_its_own_directions(stream, server):
+    assert doubled(stream(20, width=2**15), 20)  # 2.5 MiB
+    assert len(server.sizes) == 4 and max(server.sizes) <= MIB < sum(server.sizes) / 2
+    for sent in server.sent:
+        assert list(sent["options"]["directions"]) == [f"d{row['n']}" for row in sent["rows"]]
+
+
+def test_a_new_client_collects_the_parts_of_a_split_job(stream, server):
+    first = stream(10, width=2**15)
+    next(first)
+    first.close()
+    assert doubled(stream(10, width=2**15), 10) and len(server.jobs) == 2
+
+
+def test_what_no_split_can_shrink_goes_whole_or_is_refused(stream, server):
+    with pytest.raises(nt.TrialsError, match=r"One trial makes a request of 1\.\d MiB.*takes 1 MiB at most"):
+        list(stream(2, width=2**19))
+    server.limit = 8 * MIB
+    assert doubled(stream(2, width=2**19), 2) and len(server.jobs[-1][0]) == 2
+
+
+def test_a_large_adapter_is_refused_before_any_job_unless_the_server_takes_it(llama, stream, server, tmp_path):
+    lora = peft.LoraConfig(r=600, target_modules="all-linear", init_lora_weights=False)
+    peft.get_peft_model(AutoModelForCausalLM.from_pretrained(llama[0].source), lora).save_pretrained(tmp_path / "big")
+    with pytest.raises(nt.TrialsError, match=r"The adapter big travels with every job.*without --remote"):
+        stream(adapter=tmp_path / "big")
+    assert not server.jobs and max(server.sizes) < 1.1 * MIB
+    server.limit = 8 * MIB
+    assert doubled(stream(2, adapter=tmp_path / "big"), 2)
+
+
+@pytest.mark.parametrize(
+    "refusals", [[(403, b"<Error>Request has expired</Error>")], [(503, {})] * 4, [(200, b"x")] * 4]
+)
+def test_a_result_that_cannot_be_fetched_is_made_again(stream, server, refusals):
+    server.refusals = [("/result/0", *refusal) for refusal in refusals]
+    assert doubled(stream(2), 2) and len(server.jobs) == 2 and not server.refusals
+
+
+def test_a_job_that_is_always_lost_says_why(stream, server, tmp_path):
+    server.refusals = [("/result", 403, {})] * 3
+    with pytest.raises(nt.TrialsError, match=r"3 times \(its result could not be fetched: HTTP 403\)\. Run"):
+        list(stream(2))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("reason", ["Request cancelled by operator.", RAISED + "ValueError: try again"])
+def test_what_is_no_accident_is_not_sent_again(stream, server, reason):
+    server.fate = lambda _: reason
+    with pytest.raises(nt.TrialsError, match=reason.splitlines()[-1]):
+        list(stream(2))
+    assert len(server.jobs) == 1
+
+
+def test_a_damaged_ticket_costs_only_its_job(stream, server, tmp_path):
+    first = stream(2)
+    next(first)
+    first.close()
+    next(tmp_path.iterdir()).write_text('{"job_')
+    assert doubled(stream(2), 2) and len(server.jobs) == 2
+
+
+def test_a_ticket_is_for_one_version_of_a_users_code(server):
+    def scaled(scale):
+        return lambda hidden: scale * hidden
+
+    options = [{"context": scaled(2)}, {"context": scaled(3)}, *({"readouts": {"own": scaled(n)}} for n in (2, 3, 3))]
+    found = [packing.fingerprint("key", job_of([0], **one)) for one in options]
+    assert len(set(found)) == 4 and found[-1] == found[-2]
+
+
+def test_a_users_helpers_travel_as_source(stream, server, tmp_path, monkeypatch):
+    list(stream(1))  # nnsight looks for local modules once, at the first job
+    (tmp_path / "own_helper.py").write_text("def triple(x):\n    return 3 * x\n")
+    (tmp_path / "own_code.py").write_text("from own_helper import triple\ndef add(x, y):\n    return triple(x) + y\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    own = importlib.import_module("own_code").add
+    list(stream(1, context=functools.partial(own, 2)))
+    arrived = server.sent[-1]["options"]["context"]
+    assert arrived(1) == 7 and arrived.func.__globals__["triple"] is not sys.modules["own_helper"].triple
+
+
+def test_a_function_that_cannot_travel_is_refused(stream, server):
+    lock = threading.Lock()
+    with pytest.raises(nt.TrialsError, match=r"cannot be sent to NDIF.*lock"):
+        list(stream(1, context=lambda: lock))
+    with pytest.raises(nt.TrialsError, match="needs the source of <lambda>"):
+        list(stream(1, context=eval("lambda: 0")))
+
+
+def test_the_preflight_notices_an_unknown_key_and_another_revision(server, capsys):
+    ndif.preflight("tiny-llama")
+    assert " not " not in capsys.readouterr().err
+    server.email = None
+    ndif.preflight("tiny-llama", "step-100")
+    said = capsys.readouterr().err
+    assert "does not know your API key" in said and "tiny-llama at step-100 is not running" in said
 
 
 def test_a_new_client_collects_a_job_and_resubmits_a_forgotten_one(stream, server):
@@ -149,13 +276,21 @@ def test_every_wait_has_a_deadline(stream, server):
         ({"refusals": [("/request", 403, {"detail": f"Invalid API key {KEY}."})]}, "does not accept your API key"),
         ({"refusals": [("/request", 422, {"detail": f"{KEY} sent nonsense"})]}, "<key> sent nonsense"),
         ({"refusals": [("/whoami", 503, {})] * 3}, "does not answer"),
-        ({"fate": lambda _: "Error starting model: it is not pinned"}, f"cannot serve {SMOL}"),
-        ({"fate": lambda _: f"Traceback\nValueError: {KEY}"}, "ValueError: <key>"),
+        ({"refusals": [("/request", 413, b"<html></html>")]}, "for its size"),
+        ({"fate": lambda _: "Could not deploy this model. It is not pinned."}, "cannot serve tiny-llama"),
+        ({"fate": lambda _: "The model architecture doesn't match.\n\nCompare the two."}, "doesn't match"),
+        (
+            {"fate": lambda _: RAISED + "ValueError: no mask:\n\tsize 3\n"},
+            "ValueError: no mask: size 3",
+        ),
+        ({"fate": lambda _: f"{RAISED}ValueError: {KEY}"}, "ValueError: <key>"),
     ],
 )
 def test_each_failure_is_one_line_without_the_key(server, cli, tmp_path, fault, message):
     vars(server).update(fault)
-    status, shown, said = cli("run", "--model", SMOL, "--task", "detect", "--groups", 1, "--remote", "--out", tmp_path)
+    status, shown, said = cli(
+        "run", "--model", "tiny-llama", "--task", "detect", "--groups", 1, "--remote", "--out", tmp_path
+    )
     assert status == 1 and message in said.splitlines()[-1] and said.count("Error:") >= 1 and "Traceback" not in said
     assert KEY not in shown + said + "".join(path.read_text() for path in tmp_path.rglob("*.json"))
 
@@ -164,14 +299,15 @@ def test_a_missing_key_and_a_server_that_is_down(server, monkeypatch):
     with serving(server) as closed:
         monkeypatch.setattr(CONFIG.API, "HOST", closed)
     with pytest.raises(nt.TrialsError, match=r"does not answer.*Check NDIF_HOST"):
-        ndif.preflight(SMOL)
+        ndif.preflight("tiny-llama")
     monkeypatch.setattr(CONFIG.API, "APIKEY", None)
     with pytest.raises(nt.TrialsError, match="needs an NDIF API key"):
-        ndif.preflight(SMOL)
+        ndif.preflight("tiny-llama")
 
 
-def test_a_dry_run_counts_jobs_without_a_server(cli):
+def test_a_dry_run_counts_jobs_without_a_server(cli, llama, monkeypatch):
+    monkeypatch.setattr(engine, "find_subject", lambda *_: llama[0])
     assert (
-        "2,500 trials, 2,500 to do, in 5 jobs"
-        in cli("run", "--model", SMOL, "--task", "localise", "--remote", "--dry-run")[1]
+        "2,000 trials, 2,000 to do, in 5 jobs"
+        in cli("run", "--model", "tiny-llama", "--task", "localise", "--remote", "--dry-run")[1]
     )

@@ -1,5 +1,6 @@
 """Talking to an NDIF server: the preflight, retries, and errors that never show the key."""
 
+import re
 import time
 from collections.abc import Callable
 from importlib.metadata import version
@@ -8,12 +9,17 @@ from typing import Any, TypeVar
 import httpx
 from nnsight import CONFIG
 from nnsight.intervention.backends.remote import RemoteBackend, RemoteError
+from nnsight.schema.request import RequestModel
+from pydantic import ValidationError
 
-from ..console import notice
+from ..console import notice, warn
 from ..errors import TrialsError, brief
 
 BACK_OFF_SECONDS = (1, 2, 4, 8, 16)
 REQUEST_SECONDS = 60
+# A stock server fails to parse a payload over 1 MiB. This leaves room for proxies that count the whole request.
+REQUEST_BYTES = 2**20 - 2**12
+NOT_FETCHED = "its result could not be fetched"
 COMPARED = ("nnsight", "transformers", "torch")
 KEY_ADVICE = "Get one at https://login.ndif.us, then run `nnsight login` or set NDIF_API_KEY."
 T = TypeVar("T")
@@ -23,9 +29,50 @@ class Unreachable(TrialsError):
     """The server is down, and may have lost the jobs that it held."""
 
 
+class TooLarge(TrialsError):
+    """The server refused a request for its size."""
+
+
+class Packer(RemoteBackend):
+    """Serialises a trace and sends nothing, so that its size is known first."""
+
+    payload: bytes
+
+    def __call__(self, tracer: Any) -> None:
+        self.payload = self._serialize(tracer)
+
+
+class Courier(RemoteBackend):
+    """Submits one payload, or follows the job of a known id."""
+
+    def __init__(self, model_key: str, env: dict[str, Any], job_id: str | None = None) -> None:
+        key = CONFIG.API.APIKEY.strip()
+        super().__init__(model_key, CONFIG.API.HOST.rstrip("/"), key, env, blocking=False, job_id=job_id)
+        self.display.enabled = False  # it would print the server's words, key and all
+
+    def post(self, payload: bytes) -> None:
+        request = RequestModel(model_key=self.model_key, compress=self.compress, env=self.env)
+        self.job_id = patiently(lambda: self._post(request, payload)).id
+
+    def download_result(self, url: Any) -> Any:
+        """A link expires after an hour and is never renewed, so a result out of reach counts as a lost job."""
+        for wait in (*BACK_OFF_SECONDS, 0):
+            try:
+                return super().download_result(url)
+            except httpx.HTTPStatusError as error:
+                said = f"HTTP {error.response.status_code}"  # the error's own text holds the signed link
+                if not transient(error.response):
+                    break
+            except Exception as error:
+                said = repr(error)
+            time.sleep(wait)
+        raise RemoteError(f"{NOT_FETCHED}: {said}")
+
+
 def redacted(text: object) -> str:
-    key = (CONFIG.API.APIKEY or "").strip()
-    return str(text).replace(key, "<key>").replace(repr(key)[1:-1], "<key>") if key else str(text)
+    """Without the key, or a password in an address."""
+    key, said = (CONFIG.API.APIKEY or "").strip(), re.sub(r"(?<=://)[^/@\s]+@", "", str(text))
+    return said.replace(key, "<key>").replace(repr(key)[1:-1], "<key>") if key else said
 
 
 def host() -> str:
@@ -33,31 +80,20 @@ def host() -> str:
     return str(httpx.URL(CONFIG.API.HOST).copy_with(userinfo=b""))
 
 
-def backend(model_key: str, env: dict[str, Any], job_id: str | None = None) -> Any:
-    found = RemoteBackend(model_key, api_key=CONFIG.API.APIKEY.strip(), env=env, blocking=False, job_id=job_id)
-    found.display.enabled = False  # it would print the server's words, key and all
-    return found
-
-
 def patiently(call: Callable[[], T], waits: tuple[int, ...] | None = None) -> T:
     """Retry network faults and busy servers. A job's own failure passes through as a `RemoteError`."""
     for wait in (*(BACK_OFF_SECONDS if waits is None else waits), None):
         try:
             return call()
+        except ValidationError:
+            said = "its reply is not NDIF's"  # such as a proxy's or a portal's page
         except (RemoteError, httpx.HTTPError) as error:
-            cause = error if isinstance(error, httpx.HTTPError) else error.__cause__
-            if not isinstance(cause, httpx.HTTPError):
+            fault = error if isinstance(error, httpx.HTTPError) else error.__cause__
+            if not isinstance(fault, httpx.HTTPError):
                 raise
-            status, body = (
-                (cause.response.status_code, cause.response.text)
-                if isinstance(cause, httpx.HTTPStatusError)
-                else (503, "")
-            )
-            said = brief(redacted(error))
-            if status in (401, 403) or (status == 400 and "key" in body.lower()):
-                raise TrialsError(f"NDIF at {host()} does not accept your API key. {KEY_ADVICE}") from None
-            if status < 500 and status not in (408, 429):
-                raise TrialsError(f"NDIF at {host()} refused the request: {said}") from None
+            said = brief(redacted(error)) if str(error) else type(fault).__name__
+            if isinstance(fault, httpx.HTTPStatusError) and not transient(fault.response):
+                raise refusal(fault.response, said) from None
         if wait:
             time.sleep(wait)
     raise Unreachable(
@@ -66,29 +102,50 @@ def patiently(call: Callable[[], T], waits: tuple[int, ...] | None = None) -> T:
     )
 
 
-def get(path: str, waits: tuple[int, ...] | None = None) -> Any:
+def transient(response: httpx.Response) -> bool:
+    return response.status_code >= 500 or response.status_code in (408, 429)
+
+
+def refusal(response: httpx.Response, said: str) -> TrialsError:
+    status = response.status_code
+    if status in (401, 403) or (status == 400 and "key" in response.text.lower()):
+        return TrialsError(f"NDIF at {host()} does not accept your API key. {KEY_ADVICE}")
+    if status == 413 or (status == 400 and "parsing the body" in response.text):
+        return TooLarge(f"NDIF at {host()} refused a request for its size. Try a smaller --job-trials.")
+    return TrialsError(f"NDIF at {host()} refused the request: {said}")
+
+
+def get(path: str, waits: tuple[int, ...] | None = None) -> dict[str, Any]:
     def request() -> Any:
         headers = {"ndif-api-key": CONFIG.API.APIKEY.strip()}
-        return httpx.get(CONFIG.API.HOST + path, headers=headers, timeout=REQUEST_SECONDS).raise_for_status().json()
+        response = httpx.get(CONFIG.API.HOST.rstrip("/") + path, headers=headers, timeout=REQUEST_SECONDS)
+        return dict(response.raise_for_status().json())
 
     try:
         return patiently(request, waits)
-    except ValueError:
+    except (TypeError, ValueError):
         raise TrialsError(f"{host()} is not an NDIF server. Check NDIF_HOST.") from None
 
 
-def preflight(name: str) -> dict[str, Any]:
+def preflight(name: str, revision: str | None = None) -> dict[str, Any]:
     """Check the key, the server and the model. Returns what the manifest should say of the server."""
     key = (CONFIG.API.APIKEY or "").strip()
     if not key or not (key.isascii() and key.isprintable()):
         raise TrialsError(f"A remote run needs {'a valid' if key else 'an'} NDIF API key. {KEY_ADVICE}")
     if not CONFIG.API.HOST.startswith(("http://", "https://")):
         raise TrialsError("NDIF_HOST must start with http:// or https://.")
-    get("/whoami", BACK_OFF_SECONDS[:2])  # a wrong address should not take half a minute to show
-    deployments = get("/status").get("deployments", {}).values()
-    running = sorted({str(found.get("repo_id")) for found in deployments if found.get("deployment_level") == "HOT"})
-    if name.lower() not in map(str.lower, running):
-        notice(f"{name} is not running on NDIF, which will try to deploy it. Running: {', '.join(running) or 'none'}.")
+    # A wrong address should not take half a minute to show.
+    if not get("/whoami", BACK_OFF_SECONDS[:2]).get("email"):
+        # A server without accounts answers alike, so only the first job can settle it.
+        warn(f"NDIF at {host()} does not know your API key. Unless it runs without accounts, it will refuse the jobs.")
+    deployments = [
+        one for one in get("/status").get("deployments", {}).values() if one.get("deployment_level") == "HOT"
+    ]
+    running = sorted({deployment(one.get("repo_id"), one.get("revision")) for one in deployments})
+    if (wanted := deployment(name, revision)).lower() not in map(str.lower, running):
+        notice(
+            f"{wanted} is not running on NDIF, which will try to deploy it. Running: {', '.join(running) or 'none'}."
+        )
     packages = get("/env").get("packages", {})
     versions = {package: str(packages.get(package, "unknown")) for package in COMPARED}
     differing = [
@@ -99,3 +156,7 @@ def preflight(name: str) -> dict[str, Any]:
     if differing:
         notice(f"The server has {', '.join(differing)}.")
     return {"backend": "ndif", "device": "remote", "server": versions}
+
+
+def deployment(name: object, revision: str | None) -> str:
+    return f"{name} at {revision}" if revision else str(name)

@@ -1,27 +1,27 @@
 """Running jobs on NDIF. A ticket on disk names each job in flight, so that a new process can collect it."""
 
-import inspect
+import re
 import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any
 
-import nnsight
 from nnsight.intervention.backends.remote import RemoteError
 
 from ..console import notice
-from ..errors import TrialsError
+from ..errors import TrialsError, brief
 from ..settings import Setup
-from ..storage import digest, read_json, write_json
-from . import ndif, shipped
-from .adapters import low_rank_pairs
+from ..storage import read_json, write_json
+from . import ndif
+from .adapters import Adapter, find_adapter, low_rank_pairs
 from .job import Finished, Job, JobError, out_of_memory
 from .loading import weightless
-from .shipped.lora import run_job
+from .packing import fingerprint, halves, pack, padding, trimmed
 from .subject import Subject, loading_errors
 
 BATCH_TOKENS = 1024
@@ -30,23 +30,25 @@ POLL_SECONDS = (0.2, 5.0)
 FORGOTTEN_SECONDS = 20
 MAX_SUBMISSIONS = 3
 TOO_SLOW = "exceeded the execution timeout"
-LOST = ("evicted", "try again", "cancelled", "actor died", "actordied", "actorunavailable")
-UNAVAILABLE = ("provision", "deploy", "not pinned", "hotswap")
+# NDIF has no error codes. These are its sentences, and none of them comes with a traceback.
+UNAVAILABLE = re.compile(r"could not deploy|not pinned|hotswap", re.I)
+LOST = re.compile(rf"evicted|try again|preempted|payload could not be read|{ndif.NOT_FETCHED}", re.I)
+CRASHED = re.compile(r"actor ?(died|unavailable)|^(Connection\w*|BrokenPipe|EOF)Error", re.I)
 
 
 @dataclass(eq=False)
 class Flight:
     job: Job
     ticket: Path | None
-    backend: Any
+    backend: ndif.Courier
     since: float
-    submissions: int
+    submissions: int = 0
 
 
 class RemoteRunner:
     def __init__(self, subject: Subject, setup: Setup, tickets: Path | None) -> None:
-        self.facts = ndif.preflight(subject.name)
         self.model = weightless(subject, setup)
+        self.facts = ndif.preflight(subject.name, self.model.revision)
         with loading_errors(subject.source):
             self._key = self.model.to_model_key()
         self.batch_tokens = setup.batch_tokens or BATCH_TOKENS
@@ -54,7 +56,9 @@ class RemoteRunner:
         self._flights: list[Flight] = []  # shared, because planning one job can take others
         self._most_rows = sys.maxsize
         self._lora = lru_cache(maxsize=1)(low_rank_pairs)
-        nnsight.register(shipped)
+        if setup.adapter:
+            adapter = find_adapter(setup.adapter, subject, setup.any_base)
+            self._admit(len(pack(self.model, None, [], {}, self._lora(adapter))), adapter)
 
     def stream(self, jobs: Iterable[Job], status: Callable[[str], None]) -> Iterator[Finished]:
         """Yield each job's results. Its ticket goes only when the caller comes back, having saved them."""
@@ -65,7 +69,7 @@ class RemoteRunner:
                 while len(self._flights) < self._setup.max_jobs or not own:
                     if not (job := waiting.popleft() if waiting else next(source, None)):
                         break
-                    if flight := self._launch(job):
+                    if flight := self._launch(trimmed(job)):
                         own.append(flight)
                         self._flights.append(flight)
                     else:
@@ -94,18 +98,51 @@ class RemoteRunner:
             self._flights = [flight for flight in self._flights if flight not in own]
 
     def _launch(self, job: Job) -> Flight | None:
-        """Pick up the job's ticket, or submit it. None means that it is known to be too large."""
+        """Pick up the job's ticket, or submit it. None means that it must be split first."""
         ticket = self._tickets / f"{fingerprint(self._key, job)}.json" if self._tickets else None
-        held = read_json(ticket) if ticket and ticket.exists() else {}
-        flight = Flight(job, ticket, self._backend(held.get("job_id")), time.monotonic(), 0)
+        held = read_ticket(ticket)
+        flight = Flight(job, ticket, self._courier(held.get("job_id")), time.monotonic())
         if held.get("split") or (not held and len(job.rows) > self._most_rows):
             return None
-        if not held or (held.get("outage") and not self._completed(flight)):
-            self._submit(flight)
+        if held and (not held.get("outage") or self._completed(flight)):
+            return flight
+        payload = self._pack(job)
+        if len(payload) > ndif.REQUEST_BYTES:
+            least = len(self._pack(trimmed(job.only([0])))) if len(job.rows) > 1 else len(payload)
+            if least <= ndif.REQUEST_BYTES:
+                return None
+            self._admit(least, job.adapter)
+        self._submit(flight, payload)
         return flight
 
-    def _backend(self, job_id: str | None = None) -> Any:
-        return ndif.backend(self._key, self.model._remoteable_get_env(), job_id)
+    def _courier(self, job_id: str | None = None) -> ndif.Courier:
+        return ndif.Courier(self._key, self.model._remoteable_get_env(), job_id)
+
+    def _pack(self, job: Job) -> bytes:
+        options = {"batch_tokens": self.batch_tokens, **job.options}
+        lora = self._lora(job.adapter) if job.adapter else {}
+        try:
+            return pack(self.model, job.function, job.rows, options, lora)
+        except (TypeError, PicklingError) as error:
+            raise TrialsError(f"Your function uses a value that cannot be sent to NDIF: {brief(error)}") from error
+
+    def _admit(self, size: int, adapter: Adapter | None) -> None:
+        """Refuse what no splitting would bring under the limit, unless this server has none."""
+        if size > ndif.REQUEST_BYTES and not self._takes_large_requests:
+            what = f"The adapter {adapter.name} travels with every job, and makes" if adapter else "One trial makes"
+            raise TrialsError(
+                f"{what} a request of {size / 2**20:.1f} MiB, but NDIF at {ndif.host()} takes 1 MiB at most. "
+                "Run it without --remote, or on a server without that limit."
+            )
+
+    @cached_property
+    def _takes_large_requests(self) -> bool:
+        """Ask with an empty job just over the limit. A far larger one can be cut off, which looks like an outage."""
+        try:
+            self._courier().post(padding(self.model))
+        except ndif.TooLarge:
+            return False
+        return True
 
     def _completed(self, flight: Flight) -> bool:
         try:
@@ -113,22 +150,20 @@ class RemoteRunner:
         except RemoteError:
             return False
 
-    def _submit(self, flight: Flight) -> None:
-        if flight.submissions == MAX_SUBMISSIONS:
-            discard(flight.ticket)
-            raise TrialsError(f"NDIF lost the same job {MAX_SUBMISSIONS} times. Run the same command again later.")
-        job = flight.job
-        options = {"batch_tokens": self.batch_tokens, **job.options}
-        lora = self._lora(job.adapter) if job.adapter else {}
-        if options["context"] and (module := inspect.getmodule(options["context"])):
-            nnsight.register(module.__name__)
-        flight.backend = ndif.patiently(
-            lambda: send(self.model, self._backend(), job.function, job.rows, options, lora)
-        )
-        flight.backend.status = None  # "received" is only the API's word; the queue has yet to confirm it
+    def _submit(self, flight: Flight, payload: bytes) -> None:
+        flight.backend = self._courier()
+        flight.backend.post(payload)
         flight.since, flight.submissions = time.monotonic(), flight.submissions + 1
         if flight.ticket:
             write_json(flight.ticket, {"job_id": flight.backend.job_id})
+
+    def _resubmit(self, flight: Flight, reason: str) -> None:
+        if flight.submissions == MAX_SUBMISSIONS:
+            discard(flight.ticket)
+            raise TrialsError(
+                f"NDIF lost the same job {MAX_SUBMISSIONS} times ({reason}). Run the same command again later."
+            )
+        self._submit(flight, self._pack(flight.job))
 
     def _poll(self, flight: Flight, waiting: deque[Job]) -> list[Any] | None:
         """The job's results; none, if it was split instead; or None while it is in flight."""
@@ -147,12 +182,12 @@ class RemoteRunner:
                 "to resubmit it, with a larger --job-timeout if the queue is long."
             )
         if flight.backend.status is None and waited > FORGOTTEN_SECONDS * 3**flight.submissions:
-            self._submit(flight)
+            self._resubmit(flight, "it has no record of it")
         return None
 
     def _failed(self, flight: Flight, reason: str, waiting: deque[Job]) -> list[Any] | None:
         job, memory = flight.job, out_of_memory(reason)
-        last = reason.strip().splitlines()[-1] if reason.strip() else "no reason given"
+        cause, raised = brief(reason.strip() or "no reason given"), "Traceback" in reason
         if memory:
             self.batch_tokens = max(self.batch_tokens // 2, 1)
         if (memory or TOO_SLOW in reason) and len(job.rows) > 1:
@@ -162,36 +197,28 @@ class RemoteRunner:
                 write_json(flight.ticket, {"split": True})
             waiting.extendleft(halves(job)[::-1])
             return []
-        if "Traceback" not in reason and any(sign in reason.lower() for sign in UNAVAILABLE):
-            discard(flight.ticket)
-            raise TrialsError(
-                f"NDIF cannot serve {self._name} ({last[:200]}). Choose a model that `nnsight.status()` lists."
-            )
-        if not flight.submissions or any(sign in reason.lower() for sign in LOST):
-            self._submit(flight)
+        # An old ticket's job gets one more try, whatever it died of.
+        unavailable = not raised and UNAVAILABLE.search(reason)
+        if not flight.submissions or CRASHED.search(cause) or (not raised and not unavailable and LOST.search(reason)):
+            self._resubmit(flight, cause)
             return None
         discard(flight.ticket)
-        raise JobError(job, RuntimeError(last)) from None
+        if unavailable:
+            raise TrialsError(
+                f"NDIF cannot serve {self._name} ({cause}). Choose a model that `nnsight.status()` lists."
+            )
+        if not raised and not memory:
+            raise TrialsError(f"NDIF ended a job: {cause}")
+        raise JobError(job, RuntimeError(cause)) from None
 
 
-def send(model: Any, backend: Any, function: Any, rows: Any, options: Any, lora: Any) -> Any:
-    with model.session(backend=backend):
-        results = nnsight.save(run_job(model, function, rows, options, lora))  # noqa: F841
-    return backend
-
-
-def halves(job: Job) -> list[Job]:
-    middle = (len(job.rows) + 1) // 2
-    return [job.only(range(middle)), job.only(range(middle, len(job.rows)))]
-
-
-def fingerprint(model_key: str, job: Job) -> str:
-    """Rows name their directions by content, so the tensors themselves can stay out."""
-    options = {key: value for key, value in job.options.items() if key not in ("directions", "context", "stream")}
-    context = job.options["context"] and inspect.getsource(job.options["context"])
-    return digest(
-        ndif.host(), model_key, job.function.__name__, job.rows, options, context, job.adapter and job.adapter.content
-    )
+def read_ticket(ticket: Path | None) -> dict[str, Any]:
+    """A damaged ticket costs only its job, which is sent again."""
+    try:
+        held = read_json(ticket) if ticket and ticket.exists() else {}
+    except TrialsError:
+        return {}
+    return held if isinstance(held, dict) and held.keys() & {"job_id", "split"} else {}
 
 
 def discard(ticket: Path | None) -> None:

@@ -9,11 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import peft
 import pytest
-from support import EXAMPLES, SMOL, assert_same_records, flags, widest_gap
+import torch
+from hub import NAME, WIDTH
+from support import EXAMPLES, assert_same_records, flags, widest_gap
+from transformers import AutoModelForCausalLM
 
 import nnsight_trials as nt
-from nnsight_trials.engine import remote
+from nnsight_trials.engine import ndif, remote
 from nnsight_trials.settings import SIX_TASKS
 
 SERVER = Path(__file__).parent / "server.sh"
@@ -23,8 +27,23 @@ COMMAND = (
 
 
 @pytest.fixture(scope="module")
-def smol(small):
-    return small | {"model": SMOL, "layers": [21], "strengths": [8], "groups": 1, "max_new_tokens": 4}
+def tiny(small):
+    return small | {"model": NAME, "layers": [2], "strengths": [8], "groups": 1, "max_new_tokens": 4}
+
+
+@pytest.fixture
+def sizes(monkeypatch):
+    """The bytes of each request that is posted."""
+    found, post = [], ndif.Courier.post
+    monkeypatch.setattr(ndif.Courier, "post", lambda self, payload: found.append(len(payload)) or post(self, payload))
+    return found
+
+
+def adapter(folder, rank):
+    torch.manual_seed(0)
+    lora = peft.LoraConfig(r=rank, target_modules="all-linear", init_lora_weights=False)
+    peft.get_peft_model(AutoModelForCausalLM.from_pretrained(NAME), lora).save_pretrained(folder)
+    return folder
 
 
 def local(**settings):
@@ -35,40 +54,63 @@ def test_this_is_the_installed_wheel_against_the_sandbox():
     assert EXAMPLES.parent not in Path(nt.__file__).parents and os.environ["NDIF_API_KEY"] != "trusted"
 
 
-def test_the_six_tasks_match_local_and_load_no_weights(smol, tmp_path, no_weights):
-    grid = smol | {"task": SIX_TASKS, "layers": [3, 21], "dose": "norm", "strengths": [2]}
+def test_the_six_tasks_match_local_and_load_no_weights(tiny, tmp_path, no_weights):
+    grid = tiny | {"task": SIX_TASKS, "layers": [0, 2], "dose": "norm", "strengths": [2]}
     here = local(**grid)
     no_weights()
     there = nt.run(**grid, remote=True, out=tmp_path)
     assert_same_records(there, here)
     assert set(there.path) == {"fast"} and there.kl.max() > 1e-3
     manifest = (tmp_path / "manifest.json").read_text()
-    facts = json.loads(manifest)["models"][SMOL]
+    facts = json.loads(manifest)["models"][NAME]
     assert (facts["backend"], facts["dtype"]) == ("ndif", "float32") and os.environ["NDIF_API_KEY"] not in manifest
 
 
-def test_an_own_context_and_sampling_through_the_reply_match_local(smol):
-    grid = smol | {"task": [EXAMPLES / "own_task.py", "thought-report"], "temperature": 0.8, "strengths": [4]}
+def test_an_own_context_and_sampling_through_the_reply_match_local(tiny):
+    grid = tiny | {"task": [EXAMPLES / "own_task.py", "thought-report"], "temperature": 0.8, "strengths": [4]}
     there = nt.run(**grid, remote=True)
     assert_same_records(there, local(**grid))
     assert there.reply.nunique() == 2
 
 
-def test_a_local_adapter_matches_local(smol, tmp_path):
-    lesson = {"layer": 21, "epochs": 1, "examples": 12, "learning_rate": 3e-4, "selection_groups": 1}
-    nt.train(model=SMOL, baseline=smol["baseline"], recipe="word", task="detect", **lesson, out=tmp_path)
-    grid = smol | {"task": ["detect", "open-set"], "max_new_tokens": 2}
+def test_a_local_adapter_matches_local(tiny, tmp_path):
+    adapter(tmp_path, 2)
+    grid = tiny | {"task": ["detect", "open-set"], "max_new_tokens": 2}
     there = nt.run(**grid, adapter=tmp_path, remote=True)
     assert_same_records(there, local(**grid, adapter=tmp_path))
     assert widest_gap(there, local(**grid)) > 0.1
 
 
-def test_a_small_protocol_matches_local(smol, tmp_path):
+def test_an_adapter_over_the_limit_is_refused_before_any_job(tiny, tmp_path, sizes):
+    with pytest.raises(nt.TrialsError, match=r"travels with every job.*takes 1 MiB at most"):
+        nt.run(**tiny, adapter=adapter(tmp_path, 16), remote=True)
+    assert len(sizes) == 1  # which also shows that this server has the stock limit
+
+
+def test_a_sweep_with_more_vectors_than_a_request_holds_matches_local(tiny, tmp_path, sizes):
+    grid = tiny | {"task": "detect", "concepts": "builtin:test", "recipe": "word", "layers": [0, 1, 2], "groups": 60}
+    grid |= {"controls": ["concept", "random"], "job_trials": 5000}
+    there = nt.run(**grid, remote=True, out=tmp_path)
+    assert_same_records(there, local(**grid))
+    named = {edit["direction"] for edits in there.edits for edit in edits}
+    assert len(named) * WIDTH * 4 > 2**20 >= max(sizes) and there.kl.max() > 1e-3
+
+
+def test_an_error_in_the_sandbox_keeps_its_cause(tiny, tmp_path):
+    source = (EXAMPLES / "own_task.py").read_text()
+    (tmp_path / "broken.py").write_text(
+        source.replace("    with model", "    raise ValueError('no mask:\\n of size 3')\n    with model")
+    )
+    with pytest.raises(nt.TrialsError, match="ValueError: no mask: of size 3"):
+        nt.run(**tiny | {"task": tmp_path / "broken.py"}, remote=True)
+
+
+def test_a_small_protocol_matches_local(tiny, tmp_path):
     sizes = {"groups": 1, "wordings": 1, "salience_groups": 1, "free_text_groups": 1, "probe_groups": 1}
     grid = {
-        "model": SMOL,
-        "concepts": smol["concepts"],
-        "layers": [24],
+        "model": NAME,
+        "concepts": tiny["concepts"],
+        "layers": [2],
         "strengths": [0.4],
         "max_new_tokens": 3,
         **sizes,
@@ -81,13 +123,13 @@ def test_a_small_protocol_matches_local(smol, tmp_path):
 
 
 def test_check_passes_remotely():
-    findings = nt.check(model=SMOL, layers=[27], remote=True).set_index("check")
+    findings = nt.check(model=NAME, layers=[1], remote=True).set_index("check")
     assert "failed" not in set(findings.status) and findings.detail["path"] == "fast at every layer (ndif, float32)"
 
 
 @pytest.mark.parametrize("victim", ["client", "api"])
-def test_a_kill_mid_run_ends_with_the_records_of_an_unbroken_run(smol, tmp_path, monkeypatch, victim):
-    grid = smol | {"groups": 5, "job_trials": 5, "recipe": "word"}
+def test_a_kill_mid_run_ends_with_the_records_of_an_unbroken_run(tiny, tmp_path, monkeypatch, victim):
+    grid = tiny | {"groups": 5, "job_trials": 5, "recipe": "word"}
     words = ["run", *flags(grid), "--remote", "--no-report", "--out", tmp_path]
     with subprocess.Popen([sys.executable, "-c", COMMAND, *words], stderr=subprocess.PIPE, text=True) as client:
         while client.poll() is None and not (
@@ -104,8 +146,8 @@ def test_a_kill_mid_run_ends_with_the_records_of_an_unbroken_run(smol, tmp_path,
     stored = len(pd.read_parquet(tmp_path / "records"))
     assert 0 < stored < 25
 
-    sent, send = [], remote.send
-    monkeypatch.setattr(remote, "send", lambda *given: sent.append(given[2].__name__) or send(*given))
+    sent, pack = [], remote.pack
+    monkeypatch.setattr(remote, "pack", lambda *given: sent.append(given[1].__name__) or pack(*given))
     nt.run(**grid, remote=True, out=tmp_path)
     assert_same_records(pd.read_parquet(tmp_path / "records"), local(**grid))
     if victim == "client":
