@@ -97,14 +97,12 @@ def check_fit(source: str, folder: Path, subject: Subject) -> None:
         raise TrialsError(f"{subject.name} already has an adapter, so it cannot take {source}. Merge or unload that.")
     size = subject.text_config.vocab_size
     rows = [shape[0] for key, shape in shapes(folder).items() if EMBEDDING.search(key)]
-    tokenizer = subject.tokenizer if folder == subject.adapter else adapted_tokenizer(subject.tokenizer, folder)
-    words = [number + 1 for token, number in tokenizer.get_added_vocab().items() if token != tokenizer.pad_token]
-    if other := [count for count in rows if count != size] or [n for n in words if subject.framing and n > size]:
+    if other := [count for count in rows if count != size]:
         raise TrialsError(
             f"The adapter {source} adds or removes tokens: it has {max(other):,}, and {subject.name} has {size:,}. "
             + MERGE
         )
-    if tokenizer is not subject.tokenizer:
+    if folder != subject.adapter and adapted_tokenizer(subject.tokenizer, folder) is not subject.tokenizer:
         raise TrialsError(f"The adapter {source} has its own chat template or tokenizer. Open the model with it.")
 
 

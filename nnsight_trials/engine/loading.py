@@ -72,6 +72,7 @@ def set_up(module: Any, subject: Subject, setup: Setup) -> None:
     if attention := architecture(subject, setup).get("attn_implementation"):
         module.set_attn_implementation(attention)
     module.generation_config = GenerationConfig()
+    module._use_kernels = False  # or each change of mode would replace `forward`s that nnsight has wrapped
     use_onednn(module)
     frozen(module)
 

@@ -43,6 +43,7 @@ def with_processor_template(tokenizer: Any, source: str, revision: str | None) -
 
 def adapted_tokenizer(base: Any, folder: Path, trusted: bool = False) -> Any:
     """The tokenizer or chat template in an adapter's folder. Most hold neither, or a copy: that gives `base`."""
+    template: Any
     try:
         own = load_tokenizer(str(folder), None, trusted) if has_vocabulary(folder) else base
         if (folder / TEMPLATE).is_file():
