@@ -63,17 +63,30 @@ def _places(source: Source) -> list[str | Path]:
 
 
 def _refuse_twins(folders: Sequence[Path]) -> None:
-    """A revision samples a model's files, so it can miss a change. The two models' trials then share their ids."""
-    seen: dict[tuple[str, str], tuple[str, Path]] = {}
+    """Some things change a model's answers but not its trials' ids, so that one run would hide the other."""
+    seen: dict[tuple[Any, ...], tuple[Any, Path]] = {}
     for folder in folders:
-        for name, facts in (model for run in runs_of(read_manifest(folder)) for model in run["models"].items()):
-            if "weights" in facts:
-                weights, first = seen.setdefault((name, facts["revision"]), (facts["weights"], folder))
-                if weights != facts["weights"]:
-                    raise TrialsError(
-                        f"{first} and {folder} ran different weights under the name {name}, and their records "
-                        "cannot be told apart. Open them one at a time, or rename a model's folder and run it again."
-                    )
+        for subject, what, value in (fact for run in runs_of(read_manifest(folder)) for fact in _outside_ids(run)):
+            held, first = seen.setdefault((*subject, what), (value, folder))
+            if held != value:
+                raise TrialsError(
+                    f"{first} and {folder} ran {subject[0]} with a different {what}, and their records cannot be "
+                    "told apart. Open them one at a time."
+                )
+
+
+def _outside_ids(run: dict[str, Any]) -> Iterator[tuple[tuple[Any, ...], str, Any]]:
+    for sweep in run["sweeps"].values():
+        name, part, claims = sweep["model"], sweep["part"], run["claims"]
+        model = (name, run["models"][name]["revision"])
+        adapted = (*model, claims.get(f"{part}: adapter"))
+        for subject, what, key in (
+            (model, "set of weights", f"model: set of weights for {name}"),
+            (adapted, "prompt format", f"{part}: prompt format for {name}"),
+            (adapted, "adapter's config", f"{part}: adapter's config"),
+        ):
+            if key in claims:
+                yield subject, what, claims[key]
 
 
 def manifests(folders: Sequence[Path]) -> list[dict[str, Any]]:

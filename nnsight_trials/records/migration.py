@@ -37,6 +37,8 @@ DOSES = {
 def with_later_keys(run: dict[str, Any]) -> None:
     """Give each sweep and training in a run's manifest what format 1 left unsaid."""
     for sweep in run["sweeps"].values():
+        # Format 1 gave every model its prompts as its template has them.
+        run["claims"].setdefault(f"{sweep['part']}: prompt format for {sweep['model']}", "")
         if "study" not in sweep:
             commands = {given["command"] for given in run["commands"]} if sweep["part"] != "run" else set()
             studies = (study for study in commands & set(STUDIED) if set(sweep["tasks"]) & set(STUDIED[study]))

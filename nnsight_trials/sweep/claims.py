@@ -4,8 +4,9 @@ from typing import Any
 
 from ..engine.loading import placement
 from ..records.folder import RunFolder
-from ..settings import Setup
+from ..records.progress import with_plan
 from ..tasks.task import Task
+from .definitions import definition, refuse_changed
 from .plan import Plan
 
 
@@ -16,11 +17,13 @@ def name(plan: Plan) -> str:
 def of(plan: Plan) -> dict[str, Any]:
     subject, adapter, config = plan.engine.subject, plan.inputs.adapter, plan.config
     own = {"seed": config.seed, "adapter": adapter and adapter.content, **plan.inputs.identity}
+    own |= {"adapter's config": adapter and adapter.settings, f"prompt format for {subject.name}": subject.framing}
     # A server's dtype is known only once it has run something.
-    dtype = plan.engine.survey.stream.get("dtype") or (None if config.remote else placement(config)[1])
+    dtype = plan.engine.survey.stream.get("dtype") or (None if config.remote else placement(config, subject)[1])
     return {
         **{f"{plan.part}: {key}": value for key, value in own.items()},
         f"model: revision of {subject.name}": subject.revision,
+        f"model: set of weights for {subject.name}": subject.weights,
         **({f"model: dtype for {subject.name}": dtype} if dtype else {}),
     }
 
@@ -37,12 +40,26 @@ def check(plans: list[Plan], folder: RunFolder) -> None:
 
 
 def _check_task(plan: Plan, task: Task, folder: RunFolder, manifest: dict[str, Any]) -> None:
-    held = manifest["sweeps"].get(name(plan), {}).get("tasks", {}).get(task.name)
-    if held and (now := plan.fingerprint(task, held["groups"])) != held["fingerprint"]:
-        raise folder.conflict(f"definition of the task {task.name}", held["fingerprint"], now)
+    definition(plan, task)
+    if held := _stored(plan, task, manifest):
+        refuse_changed(plan, task, held, folder)
 
 
-def commit(plan: Plan, folder: RunFolder, tasks: set[str]) -> None:
+def _stored(plan: Plan, task: Task, manifest: dict[str, Any]) -> dict[str, Any]:
+    return manifest["sweeps"].get(name(plan), {}).get("tasks", {}).get(task.name, {})
+
+
+def adopt(plan: Plan, folder: RunFolder) -> None:
+    """Format 1 has no definitions and no hash of the weights. Those that pass its checks are taken for its own."""
+    with folder.editing() as manifest:
+        for task in plan.tasks:
+            if (held := _stored(plan, task, manifest)) and "task_hash" not in held:
+                held |= definition(plan, task)
+                manifest["claims"] = of(plan) | manifest["claims"]
+
+
+def commit(plan: Plan, folder: RunFolder, tasks: set[str]) -> dict[str, str | None]:
+    """Claim what these tasks' rows are made from, and return the `task_hash` of each."""
     engine, config = plan.engine, plan.config
     with folder.editing() as manifest:
         folder.check(of(plan), manifest)
@@ -62,22 +79,11 @@ def commit(plan: Plan, folder: RunFolder, tasks: set[str]) -> None:
             sweep[key] = sorted({*sweep.get(key, []), *values})
         for task in (task for task in plan.tasks if task.name in tasks):
             _check_task(plan, task, folder, manifest)
-            groups = max(config.groups, sweep["tasks"].get(task.name, {}).get("groups", 0))
-            sweep["tasks"][task.name] = {"groups": groups, "fingerprint": plan.fingerprint(task, groups)} | {
-                "description": task.description,
-                "caveat": task.caveat,
-                "ranks": task.ranks,
-            }
-
-
-def resolved(config: Setup) -> dict[str, Any]:
-    """The settings as plain data. A task that was passed as an object is known by its name."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, list):
-            return [plain(item) for item in value]
-        if isinstance(value, Task):
-            return value.name
-        return value if isinstance(value, str | int | float | None) else str(value)
-
-    return {key: plain(getattr(config, key)) for key in type(config).model_fields}
+            # A task that only gains later groups is still the one that is stored, and keeps its hash.
+            held = sweep["tasks"].setdefault(task.name, {"groups": 0, **definition(plan, task)})
+            groups = max(config.groups, held["groups"])
+            conditions = [condition._asdict() for condition in plan.conditions[task.name]]
+            held |= {"groups": groups, "fingerprint": plan.fingerprint(task, groups)}
+            held |= {"planned": with_plan(held.get("planned", []), conditions, config.groups)}
+            held |= {"description": task.description, "caveat": task.caveat, "ranks": task.ranks}
+        return {task: sweep["tasks"][task]["task_hash"] for task in tasks}

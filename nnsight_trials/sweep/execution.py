@@ -9,7 +9,8 @@ import numpy as np
 from ..console import notice, progress
 from ..engine.job import JobError
 from ..errors import TrialsError, brief
-from ..records.folder import NOTHING_DONE, RunFolder
+from ..records.directions import without_directions
+from ..records.folder import NOTHING_DONE, RunFolder, id_numbers
 from ..storage import digest
 from ..tasks.registry import failure
 from . import claims
@@ -51,7 +52,9 @@ def explained(plan: Plan, error: JobError) -> TrialsError:
 def execute(plans: list[Plan], folder: RunFolder) -> None:
     """Check every plan against the folder before any weights load, then do what is not yet stored."""
     claims.check(plans, folder)
-    done = folder.done()
+    # Trials whose vectors are lost run again for the sake of the vectors. Their rows stay as they are.
+    lost = set(without_directions(folder.path))
+    done = np.setdiff1d(folder.done(), id_numbers(list(lost)))
     counts = [plan.count(done)[0] for plan in plans]
     parts = {f"trials of {plan.part}": [other for other in plans if other.part == plan.part] for plan in plans}
     for name, members in parts.items():
@@ -59,8 +62,9 @@ def execute(plans: list[Plan], folder: RunFolder) -> None:
             name, digest([(claims.name(one), one.conditions, one.config.groups, one.identity) for one in members])
         )
     for plan, count, following in zip(plans, counts, [*plans[1:], plans[-1]], strict=True):
+        claims.adopt(plan, folder)
         if count:
-            _execute(plan, folder, done, count)
+            _execute(plan, folder, done, lost, count)
         elif any(plan.groups(task) for task in plan.tasks):
             notice(f"{claims.name(plan)}: every trial is already stored.")
         else:
@@ -71,23 +75,21 @@ def execute(plans: list[Plan], folder: RunFolder) -> None:
         folder.finish(name)
 
 
-def _execute(plan: Plan, folder: RunFolder, done: np.ndarray, count: int) -> None:
+def _execute(plan: Plan, folder: RunFolder, done: np.ndarray, lost: set[str], count: int) -> None:
     requests = Requests(plan)
     folder.check(claims.of(plan))
     records: list[dict[str, Any]] = []
     directions: dict[str, np.ndarray] = {}
-    claimed: set[str] = set()
+    hashes: dict[str, str | None] = {}
 
     def flush() -> None:
         # Emptied first, so that an interrupt during the write cannot store these rows twice.
-        held = records.copy(), directions.copy()
+        rows, vectors = [row for row in records if row["trial_id"] not in lost], directions.copy()
         records.clear()
         directions.clear()
-        if tasks := {row["task"] for row in held[0]} - claimed:
-            claims.commit(plan, folder, tasks)
-            claimed.update(tasks)
-        if held[0]:
-            folder.write(*held)
+        if tasks := {row["task"] for row in rows} - set(hashes):
+            hashes.update(claims.commit(plan, folder, tasks))
+        folder.write([row | {"task_hash": hashes[row["task"]]} for row in rows], vectors)
 
     flushed = time.monotonic()
     with progress(claims.name(plan), count) as advance:

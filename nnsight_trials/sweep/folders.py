@@ -4,15 +4,18 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..records.directions import require_directions
 from ..records.folder import RunFolder, writing
+from ..records.manifest import described
 from ..settings import Setup
-from . import claims
 
 
 @contextlib.contextmanager
 def experiment(config: Setup, out: Path, command: str = "") -> Iterator[RunFolder]:
     """A command that is refused leaves the manifest as it was."""
     with writing(out, config.shard) as folder:
-        folder.description = {"command": command or config.command, "config": claims.resolved(config)}
+        folder.description = {"command": command or config.command, "config": described(config)}
         yield folder
+        if config.shard == "0/1":  # another shard may still be rebuilding its own
+            require_directions(out)
         folder.finish(command or config.command)

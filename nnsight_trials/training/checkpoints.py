@@ -4,11 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
-from safetensors.torch import load_file, save
-
-from ..engine.adapters import FORMAT
-from ..storage import check_format, write_bytes
+from ..checksums import check_files, read_tensors, write_tensors
+from ..engine.adapters import CONFIG, FORMAT, PROVENANCE, WEIGHTS
+from ..storage import check_format
 from ..sweep.execution import batches
 from ..sweep.plan import Plan
 from ..sweep.requests import Requests
@@ -31,17 +29,25 @@ def chosen(validations: list[dict[str, Any]]) -> dict[str, Any] | None:
     return max(eligible, key=lambda found: found["score"], default=None)
 
 
+def stands(outcome: dict[str, Any] | None, adapter: Path) -> bool:
+    """Whether a training has ended, and its adapter, if it gave one, is still there."""
+    if not outcome or outcome["status"] != "valid":
+        return bool(outcome)
+    if present := all((adapter / name).is_file() for name in (CONFIG, WEIGHTS, PROVENANCE)):
+        check_files(adapter, outcome.get("checksums", {}), "Restore a copy, or delete it to train again.")
+    return present
+
+
 def store(path: Path, learner: Learner, state: dict[str, Any], best: Tensors) -> None:
     tensors = learner.state() | {f"best/{name}": value for name, value in best.items()}
-    write_bytes(path, save(tensors, {"format": str(FORMAT), "state": json.dumps(state)}))
+    write_tensors(path, tensors, {"format": str(FORMAT), "state": json.dumps(state)}, "torch")
 
 
 def restore(path: Path, learner: Learner) -> tuple[dict[str, Any], Tensors] | None:
     if not path.exists():
         return None
-    with safe_open(path, "pt") as file:
-        check_format(int(file.metadata()["format"]), FORMAT, path)
-        state = json.loads(file.metadata()["state"])
-    tensors = load_file(path)
+    tensors, metadata = read_tensors(path, "Restore a copy, or delete it to train again from the start.", "torch")
+    check_format(int(metadata["format"]), FORMAT, path)
+    state = json.loads(metadata["state"])
     learner.restore(tensors)
     return state, {name.removeprefix("best/"): value for name, value in tensors.items() if name.startswith("best/")}

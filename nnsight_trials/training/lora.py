@@ -8,18 +8,20 @@ from typing import Any
 
 import torch
 
+from ..checksums import checksums_of
 from ..console import notice, progress
-from ..engine.adapters import FORMAT, PROVENANCE
+from ..engine.adapters import FORMAT, PROVENANCE, WEIGHTS
 from ..engine.engine import Engine
 from ..engine.shipped.plain import Sequence
 from ..errors import TrialsError
 from ..records.folder import RunFolder
 from ..storage import digest, write_json
 from ..sweep import claims
+from ..sweep.definitions import definition
 from ..sweep.requests import Requests
 from ..tasks.registry import failure
 from ..tasks.task import Task
-from .checkpoints import chosen, restore, store, validate
+from .checkpoints import chosen, restore, stands, store, validate
 from .learner import Learner, Tensors, learning
 from .settings import Training
 from .splits import examples, split_plans
@@ -58,13 +60,15 @@ class LoraRun:
 
     def claims(self) -> dict[str, Any]:
         shared = {key: value for key, value in claims.of(self.training).items() if key.startswith("model: ")}
-        return shared | {f"{self.place}: {key}": value for key, value in self.settings().items()}
+        code = {f"definition of the task {self.task.name}": definition(self.training, self.task)["task_hash"]}
+        return shared | {f"{self.place}: {key}": value for key, value in (self.settings() | code).items()}
 
     def finish(self, folder: RunFolder) -> dict[str, Any]:
         """Train whatever is left, and return the provenance."""
         folder.check(self.claims())
         folder.begin(self.place, "")
-        if not (outcome := folder.manifest.get("training", {}).get(self.place)):
+        outcome = folder.manifest.get("training", {}).get(self.place)
+        if not stands(outcome, folder.path / self.place):
             outcome = self._train(folder)
             with folder.editing() as manifest:
                 manifest.setdefault("training", {})[self.place] = outcome
@@ -127,8 +131,9 @@ class LoraRun:
         outcome = {"format": FORMAT, **self.settings(), "status": "valid" if pick else "invalid", **state}
         outcome |= {"chosen_step": pick.get("step"), "score": pick.get("score"), "drift": pick.get("drift")}
         if pick:
-            write_json(path / PROVENANCE, outcome)
             learner.save(path, best, self.engine.subject.name)
+            outcome["checksums"] = checksums_of(path, [WEIGHTS])
+            write_json(path / PROVENANCE, outcome)
         return outcome
 
 

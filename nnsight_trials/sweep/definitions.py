@@ -1,0 +1,81 @@
+"""What makes a task the same task. One definition guards a folder and keeps pooled runs apart."""
+
+import sys
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ..errors import TrialsError
+from ..identity import changed_parts, code_parts
+from ..records.folder import RunFolder
+from ..records.methods import listed
+from ..storage import digest
+from ..tasks.registry import BUILT_IN, draw
+from ..tasks.task import Task
+from .plan import Plan, content
+
+# A task's trials are known by what it draws under one seed, so that runs under any seeds can be compared.
+PROBED_GROUPS = 256
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+Definition = dict[str, Any]
+# Taken once, before anything runs: a context or a grader may change the values that it reads.
+_taken: WeakKeyDictionary[Plan, dict[str, Definition]] = WeakKeyDictionary()
+
+
+def definition(plan: Plan, task: Task) -> Definition:
+    """The task's entries in the manifest. `task_hash` is null for a built-in task."""
+    taken = _taken.setdefault(plan, {})
+    if task.name not in taken:
+        code = {
+            "context": code_parts(task.context),
+            "grade": code_parts(task.grade),
+            "reference": task.reference if task.reference is None else float(task.reference),
+            "rivals": task.rivals,
+        }
+        own = None if _built_in(plan, task) else digest(code, _drawn(plan, task), task.max_new_tokens, task.outlier)
+        taken[task.name] = {"task_hash": own, "code": code, "python": PYTHON}
+    return taken[task.name]
+
+
+def _built_in(plan: Plan, task: Task) -> bool:
+    functions = [getattr(found, "func", found) for found in (task.trials, task.grade, task.context) if found]
+    ours = all(str(getattr(found, "__module__", "")).startswith("nnsight_trials.") for found in functions)
+    return task == BUILT_IN.get(task.name) or (ours and bool(plan.study))
+
+
+def _drawn(plan: Plan, task: Task) -> str:
+    found = ""
+    for group in range(PROBED_GROUPS):
+        try:
+            found = digest(found, [content(trial) for trial in draw(task, group, 0, plan.inputs.materials)])
+        except TrialsError:
+            continue  # a task need not have so many groups
+    return found
+
+
+def refuse_changed(plan: Plan, task: Task, held: Definition, folder: RunFolder) -> None:
+    """`held` is what the manifest says of the task's stored rows. Format 1 has only their fingerprint."""
+    now = definition(plan, task)
+    if "code" in held and (held["task_hash"] or now["task_hash"]) and held["code"] != now["code"]:
+        raise TrialsError(f"{folder.path} holds a run {_change(task.name, held, now)}")
+    if (fingerprint := plan.fingerprint(task, held["groups"])) != held["fingerprint"]:
+        raise folder.conflict(f"definition of the task {task.name}", held["fingerprint"], fingerprint)
+
+
+def _change(name: str, held: Definition, now: Definition) -> str:
+    before, after = held["code"], now["code"]
+    if held["python"] != now["python"]:
+        return (
+            f"of the task {name} under Python {held['python']}, and its code cannot be compared under "
+            f"{now['python']}. Resume it under {held['python']}, or choose another --out."
+        )
+    key = next(key for key in after if before[key] != after[key])
+    if isinstance(after[key], dict):
+        detail = f"changed: {listed(changed_parts(before[key], after[key])[:5])}"
+    else:
+        detail = f"{before[key]}, now {after[key]}"
+    regrade = ", and grade a copy anew with `nnsight-trials rescore --task`" if key in ("grade", "reference") else ""
+    return (
+        f"with a different definition of the task {name}: its {key} is not the same ({detail}). "
+        f"Undo the change to resume it{regrade}. Or choose another --out."
+    )
