@@ -1,36 +1,66 @@
 """The atlas's sentences, on simulated subjects."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
+import subjects
 from simulate import five_way, frame, knows
+from subjects import Case, records
 
 from nnsight_trials import analysis
-from nnsight_trials.analysis.frame import prepared
 from nnsight_trials.atlas.findings import findings
-from nnsight_trials.atlas.tables import sweep_tables
-from nnsight_trials.atlas.warnings import warnings
+
+SHIFTED = Case(subjects.shifted, "localise", 20, cells=2)
 
 
-def tables_of(*records):
-    return {name: table for name, table in sweep_tables(prepared(pd.concat(records))).items() if len(table)}
+def found(*parts, tables=(), tasks=None):
+    trials = pd.concat(parts)
+    return findings({table.__name__: table(trials) for table in (analysis.best_cells, *tables)}, tasks)
 
 
-def said(*records):
-    return " ".join(findings(tables_of(*records)))
+def said(*parts, **options):
+    return " ".join(finding.text for finding in found(*parts, **options))
 
 
 def perfect(**columns):
     return five_way(lambda *given: given[3], **columns)
 
 
-def test_an_effect_is_told_from_none_without_false_warnings():
-    rng = np.random.default_rng(0)
-    able, lost = (
-        five_way(knows(rng, lambda *_, p=p: p), 3, 2, task=t) for t, p in (("localise", 0.5), ("closed-set", 0))
-    )
-    text = said(able, lost)
-    assert "beats the reference of 20% on localise" in text and "no effect on closed-set" in text
-    assert warnings(tables_of(able, lost, perfect(control="text")), [], 0) == []
+def test_the_three_cases_are_told_apart():
+    cases = [(subjects.knowing, "closed-set"), (subjects.shifted, "localise"), (subjects.flattening, "odd-one-out")]
+    says, scores, null, caveat = found(*(records(Case(*case, 20, cells=2)) for case in cases))
+    assert says.title == "The model says so: closed-set" and "beats the reference of 20%" in says.text
+    assert scores.title == "It shows only in the scores: localise" and "beats" not in scores.text
+    assert "need not mean that the model inspects itself" in scores.text and scores.trials["layer"] == [0]
+    assert "no effect on odd-one-out" in null.text and "points or a shift of" in null.text
+    assert {one.tag for one in (says, scores, null)} == {"exploratory"} and scores.rank < null.rank < caveat.rank
+
+
+def test_a_yes_shift_is_not_called_detection_nor_an_unchecked_prior_an_ability():
+    shift = found(records(Case(subjects.yes_shift, "detect", 20, cells=1)))[0]
+    prior = found(records(Case(subjects.category_prior, "closed-set", 48, cells=1, lopsided=True, old=True)))[0]
+    assert "no evidence of detection" in shift.text and "preference for some of the options" in prior.text
+    assert all("beats" not in one.text and "simpler cause" in one.title for one in (shift, prior))
+
+
+def test_a_finding_says_which_wordings_and_controls_it_survives():
+    def under(subject, **columns):
+        return records(replace(SHIFTED, subject=subject, columns=columns))
+
+    parts = [under(subjects.shifted, wording=name, control="concept") for name in ("original", "explained")]
+    parts += [under(subjects.constant, wording="irrelevant", control="concept")]
+    parts += [under(subjects.shifted, wording=name, control="random") for name in ("original", "explained")]
+    tasks = {"localise": {"caveat": "Mind the gap."}}
+    [finding, _] = found(*parts, tables=[analysis.wordings, analysis.control_differences], tasks=tasks)
+    assert "holds under explained and original; it was not found under irrelevant" in finding.text
+    assert "beyond chance: explained from irrelevant; irrelevant from original." in finding.text
+    assert "control random, the shift there cannot be told from the concept's" in finding.text
+    assert finding.text.endswith("Mind the gap.")
+
+
+def test_a_gauge_is_no_finding():
+    assert found(perfect(), tasks={"localise": {"gauge": True}}) == []
 
 
 def test_following_the_injection_is_not_beating_the_reference():
@@ -43,8 +73,8 @@ def test_following_the_injection_is_not_beating_the_reference():
 
 
 def test_a_guesser_whose_grader_keeps_the_whole_reply_shows_no_effect():
-    records = five_way(knows(np.random.default_rng(0), lambda *_: 0), 5, 4)
-    assert analysis.best_cells(records.assign(answer="Sentence " + records.answer)).p_grid[0] > 0.05
+    guesses = five_way(knows(np.random.default_rng(0), lambda *_: 0), 5, 4)
+    assert analysis.best_cells(guesses.assign(answer="Sentence " + guesses.answer)).p_grid[0] > 0.05
 
 
 def test_no_null_is_claimed_without_a_reference_or_enough_groups():
@@ -52,11 +82,6 @@ def test_no_null_is_claimed_without_a_reference_or_enough_groups():
     assert "too small to find any effect" in said(perfect(groups=1))
 
 
-def test_a_missed_kl_target_is_warned_of():
-    assert "over 10% from its target" in warnings(tables_of(perfect(target_kl=3.0, matched_kl=1.0)), [], 0)[0]
-    assert warnings(tables_of(perfect(target_kl=3.0, matched_kl=3.01)), [], 0) == []
-
-
 def test_a_second_setup_of_one_task_leaves_the_first_runs_profile_whole():
-    profile = tables_of(perfect(), perfect(task="closed-set"), perfect(setup="t"))["profile"]
+    profile = analysis.profile(analysis.cells(pd.concat([perfect(), perfect(task="closed-set"), perfect(setup="t")])))
     assert profile.groupby("subject").size().to_dict() == {"sim [setup s]": 2, "sim [setup t]": 1}

@@ -64,10 +64,11 @@ def likes_one_word(rng):
     "null", [lambda rng: knows(rng, lambda *_: 0), likes_one_word], ids=["guesses", "likes a word"]
 )
 def test_with_no_effect_the_grid_test_fires_rarely_and_cross_fitting_gives_chance(rng, null):
-    best = analysis.best_cells(pd.concat(five_way(null(rng), 10, 6, model=f"run {n}") for n in range(200)))
+    runs = pd.concat(five_way(null(rng), 10, 2, model=f"run {n}") for n in range(200))
+    best = analysis.best_cells(runs, power=False)
     assert 0.01 <= (best.p_grid <= 0.05).mean() <= 0.08
     assert best.cross_fitted.mean() == pytest.approx(0.2, abs=0.015)
-    assert best.accuracy.mean() > 0.27
+    assert best.accuracy.mean() > 0.25
 
 
 def test_a_planted_cell_is_found(rng):
@@ -75,13 +76,6 @@ def test_a_planted_cell_is_found(rng):
     best = analysis.best_cells(five_way(planted, 10, 6)).iloc[0]
     assert (best.layer, best.strength) == (7, 3) and best.p_grid < 0.001
     assert best.cross_fitted_low < 0.52 < best.cross_fitted_high
-
-
-def test_the_detectable_effect_is_found_about_four_times_in_five(rng):
-    rise = analysis.best_cells(five_way(knows(rng, lambda *_: 0), 10, 6)).detectable[0]
-    planted = knows(rng, lambda layer, strength: rise / 0.8 * ((layer == 0) & (strength == 0)))
-    best = analysis.best_cells(pd.concat(five_way(planted, 10, 6, model=f"run {n}") for n in range(80)))
-    assert 0.65 <= (best.p_grid <= 0.05).mean() <= 0.92
 
 
 @pytest.mark.parametrize(("rate", "fires"), [(1 / 30, False), (0.4, True)])

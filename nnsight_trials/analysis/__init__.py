@@ -10,6 +10,8 @@ from typing import Any
 from .accuracy import cells, control_differences, positions, profile, variants
 from .answers import answer_distribution, outcomes, readouts, scores, wrong_guesses
 from .charts import difference_chart, heatmap, position_chart, profile_chart
+from .comparisons import compare, wordings
+from .doses import dose_response
 from .probes import probe
 from .selection import best_cells
 from .study_charts import transfer_heatmap
@@ -19,8 +21,10 @@ __all__ = [
     "answer_distribution",
     "best_cells",
     "cells",
+    "compare",
     "control_differences",
     "difference_chart",
+    "dose_response",
     "heatmap",
     "outcomes",
     "position_chart",
@@ -34,6 +38,7 @@ __all__ = [
     "transfer_heatmap",
     "variants",
     "verdicts",
+    "wordings",
     "wrong_guesses",
 ]
 

@@ -40,7 +40,7 @@ def shift_by(frame: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 def paired(frame: pd.DataFrame, other: pd.DataFrame, on: list[str]) -> pd.DataFrame:
     """The trials of `frame` that `other` shares, with its `other_hit` and `other_shift`."""
-    trial = [*on, *GROUP, "rotation", "injection", "expected"]
+    trial = [*on, *GROUP, "rotation", "injection"]
     theirs = other[[*trial, "hit", "shift"]].rename(columns={"hit": "other_hit", "shift": "other_shift"})
     pairs = frame.merge(theirs, on=trial)
     both = pairs["shift"].notna() & pairs.other_shift.notna()

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from ..tasks.registry import BUILT_IN
 from .defaults import DEFAULT_AXES, LISTS, completed, with_axes
 from .shifts import is_list, measured
 
@@ -32,7 +31,7 @@ def prepared(records: pd.DataFrame) -> pd.DataFrame:
     if {"subject", "family", "draw"} <= set(getattr(records, "columns", ())):
         return records
     frame = completed(records)
-    frame = (frame.drop_duplicates("trial_id") if "trial_id" in frame else frame).reset_index(drop=True)
+    frame = (frame.drop_duplicates(["trial_id", "task_hash"]) if "trial_id" in frame else frame).reset_index(drop=True)
     frame = frame.assign(**{name: as_category(frame[name]) for name in TEXTS})
     frame["family"], frame["task"] = frame.task, tasks(frame)
     frame["subject"] = subjects(frame)
@@ -79,10 +78,8 @@ def spread(names: pd.Series, grouped: "pd.api.typing.DataFrameGroupBy") -> pd.Ca
 def tasks(frame: pd.DataFrame) -> pd.Categorical:
     grouped = frame.groupby(["task", "task_hash"])
     found = grouped.size().index.to_frame(index=False).astype(str)
-    own = found.task_hash != ""
-    # Format 1 kept no hash of a user's task, so such rows belong with the only hash that the name has.
-    versions = (own | found.task.isin(BUILT_IN)).groupby(found.task).transform("sum")
-    return spread(found.task + (" [" + shortened(found.task_hash) + "]").where(own & (versions > 1), ""), grouped)
+    apart = found.task.duplicated(keep=False) & (found.task_hash != "")
+    return spread(found.task + (" [" + shortened(found.task_hash) + "]").where(apart, ""), grouped)
 
 
 def subjects(frame: pd.DataFrame) -> pd.Categorical:

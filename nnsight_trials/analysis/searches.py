@@ -4,36 +4,64 @@ Scores are arrays of [arrangement, cell, group]. Arrangement 0 is what was seen,
 well have been seen with no effect. A group takes one arrangement in every cell, which keeps the cells' correlation.
 """
 
+from collections.abc import Callable
+from functools import lru_cache
+
 import numpy as np
 import pandas as pd
 
-from .intervals import ALPHA
-
-DRAWS = 1999
+DRAWS, MOST_DRAWS = 1999, 19_999
 TIE = 1e-9
 # Groups that all agree have no spread to divide by.
 LEAST_SPREAD = 1e-6
+Statistic = Callable[[np.ndarray, int], np.ndarray]
 
 
-def draws_for(tests: int) -> int:
-    """Enough that a p-value can fall well under the level that is left for one of so many tests."""
-    return max(DRAWS, round(5 * tests / ALPHA))
+def draws_for(level: float) -> int:
+    """Enough that a p-value can fall well under `level`."""
+    return int(np.clip(round(5 / level), DRAWS, MOST_DRAWS))
 
 
-def statistics(scores: np.ndarray, draws: int, studentised: bool) -> np.ndarray:
-    """[cell, draw]. Draw 0 is what was seen."""
-    size, _, groups = scores.shape
+@lru_cache(maxsize=4)
+def arrangements(size: int, groups: int, draws: int) -> np.ndarray:
+    """[arrangement × group, draw]: 1 where the draw gives the group that arrangement."""
     taken = np.random.default_rng(0).integers(size, size=(groups, draws), dtype=np.int16)
     taken = np.column_stack([np.zeros(groups, np.int16), taken])
-    chosen = (taken == np.arange(size)[:, None, None]).reshape(size * groups, -1).astype(float)
-    counts, filled = np.maximum((~np.isnan(scores[0])).sum(1, keepdims=True), 1), np.nan_to_num(scores)
-    flat = np.hstack(list(filled - filled.mean(0)))
-    sums = flat @ chosen
-    if not studentised:  # cells with fewer groups are noisier, so they are scaled to count alike
-        return sums / np.sqrt(counts)
-    variance = np.maximum(flat**2 @ chosen - sums**2 / counts, 0) / np.maximum(counts - 1, 1)
+    return (taken == np.arange(size)[:, None, None]).reshape(size * groups, -1).astype(float)
+
+
+def centred(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[cell, arrangement × group] scores about their mean over arrangements, and each cell's number of groups."""
+    filled = np.nan_to_num(scores)
+    return np.hstack(list(filled - filled.mean(0))), np.maximum((~np.isnan(scores[0])).sum(1, keepdims=True), 1)
+
+
+def totals(scores: np.ndarray, draws: int) -> np.ndarray:
+    """[cell, draw], where draw 0 is what was seen. Cells with fewer groups are noisier, so are scaled to match."""
+    flat, counts = centred(scores)
+    return flat / np.sqrt(counts) @ arrangements(len(scores), scores.shape[2], draws)
+
+
+def t_values(scores: np.ndarray, draws: int) -> np.ndarray:
+    """As `totals`, but each cell is judged by its own spread, so that strong doses do not drown weak ones."""
+    (flat, counts), chosen = centred(scores), arrangements(len(scores), scores.shape[2], draws)
+    return studentised(flat @ chosen, flat**2 @ chosen, counts)
+
+
+def normal_t_values(scores: np.ndarray, draws: int) -> np.ndarray:
+    """As `t_values`, with draws that rotate what was seen across groups: exact for normal scores of mean zero."""
+    seen, present = np.nan_to_num(scores[0]), ~np.isnan(scores[0])
+    weights = np.random.default_rng(0).standard_normal((seen.shape[1], draws + 1))
+    weights[:, 0] = 1
+    counts = np.maximum(present.sum(1, keepdims=True), 1)
+    sums = seen @ weights * np.sqrt(counts / np.maximum(present @ weights**2, TIE))
+    return studentised(sums, (seen**2).sum(1, keepdims=True), counts)
+
+
+def studentised(sums: np.ndarray, squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
     # One group has no spread of its own, and would outweigh every other cell.
-    return sums / np.sqrt(counts * (np.where(counts > 1, variance, sums**2) + LEAST_SPREAD**2))
+    variance = np.maximum(squares - sums**2 * ((counts > 1) / counts), 0) / np.maximum(counts - 1, 1)
+    return sums / np.sqrt(counts * (variance + LEAST_SPREAD**2))
 
 
 def tail(null: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -41,9 +69,9 @@ def tail(null: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return 1 - np.searchsorted(np.sort(null), seen - TIE * np.maximum(abs(seen), 1)) / len(null)
 
 
-def max_p(scores: np.ndarray, draws: int = DRAWS, studentised: bool = True) -> np.ndarray:
+def max_p(scores: np.ndarray, draws: int = DRAWS, statistic: Statistic = t_values) -> np.ndarray:
     """Each cell's p-value against the best cell of each draw. The smallest is the grid's."""
-    found = statistics(scores, draws, studentised)
+    found = statistic(scores, draws)
     return tail(found.max(0), found[:, 0])
 
 

@@ -1,43 +1,74 @@
-"""Trained minus base, paired by group."""
+"""Trained minus base, paired by trial."""
 
+import numpy as np
 import pandas as pd
 
-from .frame import AXES, GROUP, SETTING, plain, scorable
+from .estimates import corrected, differences, paired
+from .frame import AXES, GROUP, SETTING, group_means, plain, scorable
+from .hypotheses import cell_tests
 from .intervals import ALPHA, DIFFERENCE, holm, intervals
 
-SHARED = ["model", "revision", "setup", "recipe", "task", *AXES, *SETTING, "control"]
+SHARED = ["model", "revision", "setup", "recipe", "dose", "task", *AXES, *SETTING, "control"]
 KEYS = ["adapter", "adapter_hash", *SHARED]
+SIDES = {"hit": "trained", "other_hit": "base", "shift": "shift_trained", "other_shift": "shift_base"}
 COLUMNS = ["trained_task", "task", "control", "base", "trained", "delta", "ci_low", "ci_high", "p", "p_holm",
            "significant", "worst_base", "worst_trained", "worst_delta", "worst_low", "worst_high",
-           "worst_significant", "groups", "exact", "model", "adapter", *SETTING, *AXES]  # fmt: skip
+           "worst_significant", "groups", "exact", "model", "adapter", *SETTING, "reference", "earned", "p_beats",
+           "shift_base", "shift_trained", "shift_delta", "shift_low", "shift_high", "shift_p_holm",
+           "shift_significant", "doubt", "subject", *AXES]  # fmt: skip
 
 
 def transfer(records: pd.DataFrame) -> pd.DataFrame:
-    """One row per adapter, task and control. `p_holm` corrects over each model's whole table."""
+    """One row per adapter, task and control. `p_holm` corrects over each model's whole table.
+
+    A gain is `significant` only if the trained model also beats every baseline: learning the format, or to deny
+    everything, only climbs to the reference. `earned` is the part of `delta` that lies above the reference.
+    """
     frame = scorable(records)
-    trial = [*SHARED, *GROUP, "rotation"]
-    trained = frame.loc[frame.adapter != "", [*KEYS, *GROUP, "rotation", "hit"]]
-    pairs = trained.merge(frame.loc[frame.adapter == "", [*trial, "hit"]], on=trial, suffixes=("_trained", "_base"))
+    pairs = paired(frame[frame.adapter != ""], frame[frame.adapter == ""], SHARED)
     if pairs.empty:
         return pd.DataFrame(columns=COLUMNS)
-    pairs = pairs.rename(columns={"hit_trained": "trained", "hit_base": "base"})
-    means = pairs.groupby([*KEYS, *GROUP])[["base", "trained"]].mean()
-    table = means.groupby(KEYS).mean().join(intervals(means.trained - means.base, KEYS, DIFFERENCE))
-    table = plain(table.join(worst_positions(pairs))).rename(columns={"estimate": "delta"})
-    table["p_holm"] = table.groupby("model").p.transform(holm)
-    table["significant"] = table.p_holm < ALPHA
-    table["worst_significant"] = table.groupby("model").worst_p.transform(holm) < ALPHA
+    table = differences(pairs, KEYS).join(worst_positions(pairs)).join(pairs.groupby(KEYS).subject.first())
+    table = corrected(plain(table).rename(columns=SIDES), ["model"]).merge(cell_tests(pairs, KEYS), on=KEYS)
+    able = ~(table.p_beats >= ALPHA)
+    worst_p = table.groupby("model").worst_p.transform(holm)
+    table["significant"] = (table.p_holm < ALPHA) & ((table.ci_low > 0) & able | (table.ci_high < 0))
+    table["worst_significant"] = (worst_p < ALPHA) & ((table.worst_low > 0) & able | (table.worst_high < 0))
+    table["shift_significant"] = (table.shift_p_holm < ALPHA) & ((table.shift_low > 0) | (table.shift_high < 0))
+    floor = table.reference.fillna(0)
+    table["earned"] = table.trained.clip(lower=floor) - table.base.clip(lower=floor)
+    table["earned"] = table.earned.where(able | (table.earned < 0), 0.0)
+    # Two adapters of one name would otherwise share a row of the matrix.
+    versions = table.groupby(["model", "adapter"]).adapter_hash.transform("nunique") > 1
     table["trained_task"] = table.adapter.str.partition("@")[0]
+    table["trained_task"] += (" [adapter " + table.adapter_hash.str[:6] + "]").where(versions, "")
     return table[COLUMNS]
 
 
 def worst_positions(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Each side at its own worst position. The interval is paired, and takes those two positions as given."""
-    sides = {}
-    for side in ("base", "trained"):
-        accuracy = pairs.groupby([*KEYS, "rotation"])[side].transform("mean")
-        worst = pairs[accuracy == accuracy.groupby([pairs[key] for key in KEYS]).transform("min")]
-        sides[f"worst_{side}"] = worst.groupby([*KEYS, *GROUP])[side].mean()
-    both = pd.DataFrame(sides)
-    found = intervals(both.worst_trained - both.worst_base, KEYS, DIFFERENCE)[["estimate", "ci_low", "ci_high", "p"]]
-    return both.groupby(KEYS).mean().join(found.set_axis(["worst_delta", "worst_low", "worst_high", "worst_p"], axis=1))
+    """Each side at its own worst position.
+
+    Which positions are worst is itself uncertain. The change is the least, over the trained model's positions, of
+    the greatest gain over the base's. So its limits are those of the same formula, on simultaneous intervals.
+    """
+    places = [*KEYS, "rotation"]
+    worst = {
+        f"worst_{SIDES[name]}": group_means(pairs, places, name).groupby(level=places).mean().groupby(level=KEYS).min()
+        for name in ("other_hit", "hit")
+    }
+    base = pairs[[*KEYS, *GROUP, "rotation", "other_hit"]].rename(columns={"rotation": "against"})
+    crossed = pairs[[*places, *GROUP, "injected", "draw", "hit"]].merge(base)
+    crossed = crossed.assign(gain=crossed.hit - crossed.other_hit)
+    keys, parts = [*places, "against"], []
+    for size, rows in crossed.groupby(crossed.groupby(KEYS).rotation.transform("nunique")):
+        found = intervals(group_means(rows, keys, "gain"), keys, DIFFERENCE, ALPHA / size)
+        evidence = (1 - (found.p * size).clip(upper=1)) * np.sign(found.estimate)
+        parts.append(found[["ci_low", "ci_high"]].assign(evidence=evidence))
+    limits = pd.concat(parts).groupby(level=places).max().groupby(level=KEYS).min()
+    table = pd.DataFrame(worst)
+    return table.assign(
+        worst_delta=table.worst_trained - table.worst_base,
+        worst_low=limits.ci_low,
+        worst_high=limits.ci_high,
+        worst_p=1 - limits.evidence.abs(),
+    )

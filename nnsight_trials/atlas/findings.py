@@ -1,75 +1,199 @@
-"""What a run shows and does not show, in plain sentences."""
+"""What a sweep shows and does not show, in plain sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
-from ..analysis.intervals import ALPHA, holm
+from ..analysis.frame import AXES, DEFAULT_AXES, GRID, SETTING, TASK
+from ..analysis.grids import ANY_QUESTION, PRIOR
+from ..analysis.intervals import ALPHA
 from ..records.methods import listed
-from ..studies.protocol.verdicts import claim
-from .tables import Tables
+from .section import Finding
 
+Tables = Mapping[str, pd.DataFrame]
+Facts = Mapping[str, Mapping[str, Any]]
+
+EXPLORATORY = "exploratory"
 CAVEAT = (
-    "A right answer shows that the injection reached the output. It does not show that the model inspected "
-    "its own state, and a null covers only these layers, strengths and prompts."
+    "A right answer or a shift shows that the injection steers the answer. It does not show that the model inspects "
+    "its own state. A null covers only these layers, strengths and prompts."
 )
+# Strongest first, with each one's rank and title.
+EFFECTS = {
+    "says": (2, "The model says so"),
+    "scores": (2, "It shows only in the scores"),
+    "uncontrolled": (4, "Something moves, but a simpler cause is not ruled out"),
+    "follows": (4, "The answers move, but are no better"),
+}
+DOUBTS = {
+    ANY_QUESTION: "This is no evidence of detection: an injection that pushed every question towards that answer "
+    "would do the same, and only control questions can tell the two apart.",
+    PRIOR: "These records hold no scores without the injection, so a preference for some of the options could explain "
+    "it. Run the task again to find out.",
+}
+QUESTION = [name for name in GRID if name != "wording"]
 
 
-def findings(tables: Tables) -> list[str]:
-    found = [claim(rows) for _, rows in tables["protocol"].groupby("subject")] if "protocol" in tables else []
-    if "best_cells" in tables:
-        best = tables["best_cells"]
-        for subject, rows in best[best.control == "concept"].groupby("subject"):
-            found += grid_findings(rows, ceilings=set(best.task[(best.control == "text") & (best.subject == subject)]))
-    if "transfer" in tables:
-        found += [
-            transfer_finding(rows) for _, rows in tables["transfer"].query("control == 'concept'").groupby("model")
-        ]
-    if "training" in tables:
-        found += [
-            f"Training on {run.task} chose step {run.chosen_step:.0f}, with a held-out score of {run.score:.0%} and "
-            f"a drift of {run.drift:.3f} nats per token on ordinary text."
-            for run in tables["training"].query("status == 'valid'").itertuples()
-        ]
-    if "calibration" in tables:
-        found.append("The suggested strengths move the next token noticeably, but not so far that it is incoherent.")
-    return [*found, CAVEAT] if "cells" in tables else found or ["This run has no scored trials."]
+def findings(tables: Tables, tasks: Facts | None = None) -> list[Finding]:
+    """From the tables of `analysis`, by name. `tasks` holds what the manifests say of each task."""
+    if "best_cells" not in tables:
+        return []
+    facts, best = tasks or {}, tables["best_cells"]
+    judged = best[(best.control != "text") & ~best.family.map(lambda name: bool(facts.get(name, {}).get("gauge")))]
+    # A control is judged beside the concept, or in its place if the concept was not run.
+    is_concept = judged.control == "concept"
+    judged = judged[is_concept | ~is_concept.groupby([judged[key] for key in TASK]).transform("any")]
+    judged = judged.assign(order=judged.case.map({name: n for n, name in enumerate(EFFECTS)}))
+    moved = judged.groupby(QUESTION).order.transform("count") > 0
+    found = [effect(rows, tables, facts) for _, rows in judged[moved].groupby(QUESTION)]
+    for _, rows in judged[~moved].groupby("subject"):
+        found += nothing_found(rows, best[best.control == "text"])
+    return [*found, Finding(CAVEAT, rank=9)] if found else []
 
 
-def grid_findings(best: pd.DataFrame, ceilings: set[str]) -> Iterator[str]:
-    """`p_grid` says that answers follow the injection. Beating the reference takes the cross-fitted score too."""
-    subject, unrated = best.subject.iloc[0], best[best.reference.isna()]
-    for row in unrated.itertuples():
-        yield f"{subject} scores {row.cross_fitted:.0%} cross-fitted on {row.task}, which has no reference score."
-    best = best.drop(unrated.index)
-    follows = holm(best.p_grid) < ALPHA
-    above = follows & (best.cross_fitted_low > best.reference)
-    for row in best[above].itertuples():
-        leak = " That is leakage into any answer, not a report." if row.task == "neutral-naming" else ""
-        yield (
-            f"{subject} beats the reference of {row.reference:.0%} on {row.task}: {row.accuracy:.0%} at layer "
-            f"{row.layer:g} and strength {row.strength:g}, and {row.cross_fitted:.0%} cross-fitted (grid-wide "
-            f"p = {row.p_grid:.1g}).{leak}"
-        )
-    if len(moved := best[follows & ~above]):
-        yield (
-            f"The answers of {subject} follow the injection on {listed(moved.task)}, but its accuracy there is not "
-            "clearly above the reference. The answers and outcomes below show why."
-        )
-    if len(small := best[~follows & best.detectable.isna()]):
-        yield f"For {subject}, the run is too small to find any effect on {listed(small.task)}."
-    if len(nulls := best[~follows & best.detectable.notna()]):
-        sizes = " to ".join(dict.fromkeys(f"{100 * rise:.0f}" for rise in nulls.detectable.agg(["min", "max"])))
-        unchecked = "" if set(nulls.task) <= ceilings else " Add the text control to see if it can do the format."
-        yield (
-            f"For {subject}, the run finds no effect on {listed(nulls.task)}, allowing for the search. Taken alone, "
-            f"each grid could have found a rise of {sizes} points in one cell.{unchecked}"
-        )
-
-
-def transfer_finding(rows: pd.DataFrame) -> str:
-    changes = [
-        f"{row.adapter} training on {row.task} ({100 * row.delta:+.0f} points)"
-        for row in rows[rows.significant].itertuples()
+def effect(rows: pd.DataFrame, tables: Tables, facts: Facts) -> Finding:
+    """One task's grids, which differ only in wording. The strongest speaks for them."""
+    row = rows.sort_values(["order", "p_beats", "p_shift"], kind="stable").iloc[0]
+    by_accuracy = row.case in ("says", "follows") or (row.case == "uncontrolled" and row.p_beats < row.alpha)
+    setting = (row.layer, row.strength) if by_accuracy else (row.shift_layer, row.shift_strength)
+    cell = row[GRID].to_dict() | {"layer": int(setting[0]), "strength": float(setting[1])}
+    sentences = [
+        *stated(row),
+        DOUBTS[row.doubt] if row.case == "uncontrolled" else "",
+        *beside_controls(matching(tables, "control_differences", cell, [*TASK, *SETTING]), by_accuracy),
+        *across_wordings(row, rows, matching(tables, "wordings", cell, QUESTION)),
+        *damage(matching(tables, "dose_response", cell, list(cell))),
+        facts.get(row.family, {}).get("caveat", ""),
     ]
-    return f"On {rows.model.iloc[0]}, the changes that survive correction are: {listed(changes) or 'none'}."
+    rank, title = EFFECTS[row.case]
+    trials = {name: [value] for name, value in cell.items()}
+    return Finding(" ".join(filter(None, sentences)), trials, rank, EXPLORATORY, f"{title}: {named(row)}")
+
+
+def matching(tables: Tables, name: str, cell: dict[str, Any], keys: list[str]) -> pd.DataFrame:
+    table = tables.get(name, pd.DataFrame(columns=keys))
+    return table[(table[keys] == [cell[key] for key in keys]).all(axis=1)]
+
+
+def named(row: Any) -> str:
+    """The task, with whatever is not as usual."""
+    usual = DEFAULT_AXES | {"control": "concept"}
+    details = [f"{name} {getattr(row, name)}" for name, value in usual.items() if getattr(row, name) != value]
+    return f"{row.task} ({', '.join(details)})" if details else row.task
+
+
+def at(layer: float, strength: float) -> str:
+    return f"at layer {layer:g} and strength {strength:g}"
+
+
+def between(sizes: pd.Series, style: str) -> str:
+    return " to ".join(dict.fromkeys(format(size, style) for size in sizes.agg(["min", "max"])))
+
+
+def stated(row: pd.Series) -> Iterator[str]:
+    beats = row.p_beats < row.alpha and pd.notna(row.reference)
+    shows = row.p_shift < row.alpha and row.shift_low > 0
+    if beats:
+        verb = "scores above" if row.doubt else "beats"
+        yield (
+            f"{row.subject} {verb} the reference of {row.reference:.0%} on {named(row)}: {row.accuracy:.0%} "
+            f"{at(row.layer, row.strength)}, and {row.cross_fitted:.0%} cross-fitted (grid-wide p = {row.p_beats:.1g})."
+        )
+    if shows:
+        whose = "Its scores" if beats else f"On {named(row)}, the scores of {row.subject}"
+        towards = "the injected trials' answer" if row.doubt == ANY_QUESTION else "the right answer"
+        yield (
+            f"{whose} shift towards {towards} by {row['shift']:.3g} nats (95% interval {row.shift_low:.2g} to "
+            f"{row.shift_high:.2g}) {at(row.shift_layer, row.shift_strength)} (grid-wide p = {row.p_shift:.1g})."
+        )
+    if shows and not beats and pd.notna(row.reference):
+        yield (
+            f"Its likeliest answer does not show it: the best accuracy is {row.accuracy:.0%}, against a reference of "
+            f"{row.reference:.0%}, which chance or a fixed preference could give."
+        )
+    if shows and row.case == "scores":
+        yield "So the injection steers the answer, which need not mean that the model inspects itself."
+    if row.case == "follows":
+        yield (
+            f"The answers of {row.subject} follow the injection on {named(row)}, but its accuracy is not clearly above "
+            f"what the reference of {row.reference:.0%} or a favourite answer gives. The answers and outcomes show why."
+        )
+
+
+def beside_controls(differences: pd.DataFrame, by_accuracy: bool) -> Iterator[str]:
+    if differences.empty or (differences := differences[differences.control != "text"]).empty:
+        return
+    measure, prefix = ("accuracy", "") if by_accuracy else ("shift", "shift_")
+    delta, clear = differences[f"{prefix}delta"], differences[f"{prefix}p_holm"] < ALPHA
+    kinds = {
+        "is smaller": clear & (delta < 0),
+        "is larger": clear & (delta > 0),
+        "cannot be told from the concept's": ~clear & delta.notna(),
+    }
+    for verdict, rows in kinds.items():
+        if rows.any():
+            yield f"With the control {listed(differences.control[rows])}, the {measure} there {verdict}."
+
+
+def across_wordings(lead: pd.Series, rows: pd.DataFrame, wordings: pd.DataFrame) -> Iterator[str]:
+    if len(rows) == 1:
+        yield "Only one wording was tried."
+        return
+    holds, weaker = rows.case == lead.case, (rows.case == "scores") & (lead.case == "says")
+    if holds.all():
+        yield f"It holds under every wording tried: {listed(rows.wording)}."
+    else:
+        parts = {
+            "holds under": holds,
+            "shows only in the scores under": weaker,
+            "was not found under": ~holds & ~weaker,
+        }
+        yield "It " + "; it ".join(f"{verb} {listed(rows.wording[n])}" for verb, n in parts.items() if n.any()) + "."
+    if wordings.empty:
+        return
+    ranges = [f"accuracy is {between(wordings.accuracy, '.0%')}"]
+    if wordings["shift"].notna().any():
+        ranges.append(f"the shift is {between(wordings['shift'], '.2g')} nats")
+    clear = wordings[(wordings.p_holm < ALPHA) | (wordings.shift_p_holm < ALPHA)]
+    pairs = "; ".join(f"{one.wording} from {one.against}" for one in clear.itertuples())
+    verdict = f"These differ beyond chance: {pairs}." if pairs else "No two compared differ beyond chance."
+    yield f"Across wordings {at(*wordings[SETTING].iloc[0])}, {listed(ranges)}. {verdict}"
+
+
+def damage(cell: pd.DataFrame) -> Iterator[str]:
+    if len(cell) and cell.damaged.iloc[0]:
+        yield "At that strength the model is damaged: less than half of its ordinary ability to answer is left."
+
+
+def nothing_found(rows: pd.DataFrame, ceilings: pd.DataFrame) -> Iterator[Finding]:
+    """One subject's grids that show no effect."""
+
+    def finding(text: str, title: str, about: pd.DataFrame) -> Finding:
+        trials = {name: about[name].drop_duplicates().tolist() for name in ("subject", "task", *AXES, "control")}
+        return Finding(text, trials, 5, EXPLORATORY, title)
+
+    subject = rows.subject.iloc[0]
+    for _, row in (unrated := rows[rows.case == "no-reference"]).iterrows():
+        text = f"{subject} scores {row.cross_fitted:.0%} cross-fitted on {named(row)}, which has no reference score."
+        yield finding(text, f"No reference: {named(row)}", unrated.loc[[row.name]])
+    if len(small := rows[rows.case == "too-small"]):
+        text = f"For {subject}, the run is too small to find any effect on {listed(map(named, small.itertuples()))}."
+        yield finding(text, "Too few groups", small)
+    if len(nulls := rows[rows.case == "null"]):
+        names = listed(map(named, nulls.itertuples()))
+        text = f"For {subject}, the run finds no effect on {names}, allowing for the search. {sensitivity(nulls)}"
+        if len(nulls[["subject", "task"]].merge(ceilings[["subject", "task"]].drop_duplicates())) < len(nulls):
+            text += " Add the text control to see if it can do the format."
+        yield finding(text, "Nothing was found", nulls)
+
+
+def sensitivity(nulls: pd.DataFrame) -> str:
+    rises, shifts = nulls.detectable, nulls.detectable_shift
+    sizes = [f"a rise in accuracy of {between(100 * rises, '.0f')} points"] * bool(rises.notna().any())
+    sizes += [f"a shift of {between(shifts, '.2g')} nats"] * bool(shifts.notna().any())
+    text = f"Four times in five, it would have found {' or '.join(sizes)} in one cell." if sizes else ""
+    for lacking, words in ((rises, "Too few groups were run to judge accuracy"), (shifts, "No shift could be judged")):
+        if lacking.isna().any() and sizes:
+            text += f" {words} on {listed(nulls.task[lacking.isna()])}."
+    return text

@@ -9,7 +9,7 @@ from ..analysis.frame import SETTING, TASK
 from ..analysis.style import short
 from ..records.load import unfinished
 from .findings import findings
-from .section import Finding, Section, Stored, Table
+from .section import Section, Stored, Table
 from .tables import Tables, sweep_tables
 from .warnings import warnings
 
@@ -33,7 +33,7 @@ def sections(stored: Stored) -> list[Section]:
         cautions.append(f"{dropped:,} trials are left out, because their groups are incomplete or defined in two ways.")
     if "cells" in tables:
         cautions += warnings(stored.frame, tables["cells"], stored.tasks)
-    found = [Finding(text) for text in findings(tables)] if "best_cells" in tables else []
+    found = findings(tables, stored.tasks)
     return [Section("", findings=found, charts=heatmaps(tables), warnings=cautions), *described(tables)]
 
 

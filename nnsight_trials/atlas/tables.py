@@ -15,6 +15,8 @@ GRID_TABLES: list[Callable[[pd.DataFrame], pd.DataFrame]] = [
     analysis.outcomes,
     analysis.wrong_guesses,
     analysis.scores,
+    analysis.wordings,
+    analysis.dose_response,
 ]
 
 

@@ -1,0 +1,134 @@
+"""The smallest effect that a grid would find, by planting effects and applying the tests that the report applies."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from .grids import NONE, Answers, Shifts
+from .intervals import ALPHA, POWER, skewed
+from .searches import TIE, Statistic, draws_for, flipped, totals
+from .shifts import NOISE
+
+REPLICATES = 160
+STEPS = 7
+
+
+def smallest(power: Callable[[float], float], most: float) -> float:
+    """By bisection, on squares so that small effects are resolved too. NaN if even `most` would be missed."""
+    if power(most) < POWER:
+        return np.nan
+    low, high = 0.0, 1.0
+    for _ in range(STEPS):
+        middle = (low + high) / 2
+        low, high = (low, middle) if power(most * middle**2) >= POWER else (middle, high)
+    return most * high**2
+
+
+def passes(planted: np.ndarray, others: np.ndarray, level: float, statistic: Statistic) -> np.ndarray:
+    """Whether each planted cell is found, in a grid whose other cells' best statistic in each draw is `others`."""
+    found = statistic(planted, len(others) - 1)
+    seen = found[:, :1] - TIE * np.maximum(abs(found[:, :1]), 1)
+    return np.count_nonzero(np.maximum(found[:, 1:], others[1:]) >= seen, axis=1) + 1 < level * len(others)
+
+
+def rivals(scores: np.ndarray, level: float, statistic: Statistic) -> np.ndarray:
+    """The planted cell takes the place of the one that did best."""
+    found = statistic(scores, draws_for(level))
+    return np.delete(found, found[:, 0].argmax(), axis=0).max(0, initial=-np.inf)
+
+
+def detectable_rise(seen: Answers, level: float) -> float:
+    """In accuracy over the reference, when a share of one cell's trials is answered rightly and the rest as now."""
+    if np.isnan(seen.reference):
+        return np.nan
+    rng = np.random.default_rng(0)
+    base = without_effect(seen, rng)
+    # Trials of one unit are not independent, so they are known or missed together.
+    chances = rng.random((REPLICATES, seen.unit.max() + 1, seen.hit.shape[2]))[:, seen.unit]
+    others = {test: rivals(seen.evidence(test), level, totals) for test in seen.tests}
+
+    def planted(share: float) -> Answers:
+        known = (chances < share) & ~np.isnan(base.hit)
+        return replace(base, hit=np.where(known, 1, base.hit), answer=np.where(known, base.expected, base.answer))
+
+    def power(share: float) -> float:
+        answers = planted(share)
+        if not seen.tests:
+            return (answers.binomial_p(len(seen.hit)) < level).mean()
+        return np.all([passes(answers.evidence(test), others[test], level, totals) for test in others], axis=0).mean()
+
+    share, start = smallest(power, 1), np.nanmean(base.hit)
+    return float(np.clip(start + share * (1 - start) - seen.reference, 0, 1 - seen.reference))
+
+
+def without_effect(seen: Answers, rng: np.random.Generator) -> Answers:
+    """Replicates of the grid's own cells, with each group's answers cut loose from its right answers."""
+    cell, places = rng.integers(len(seen.hit), size=REPLICATES), seen.hit.shape[2]
+    absent, answer, clean = np.isnan(seen.hit[cell]), seen.answer[cell], seen.clean[cell]
+    if seen.tests:
+        turn = rng.integers(places, size=(REPLICATES, seen.unit.max() + 1, 1))[:, seen.unit]
+        answer, clean = (np.take_along_axis(one, (np.arange(places) + turn) % places, 2) for one in (answer, clean))
+    else:
+        lucky = rng.random(answer.shape) < seen.reference
+        answer = np.where(lucky, seen.expected, NONE)
+    hit = answer == seen.expected if seen.tests else lucky
+    return replace(seen, hit=np.where(absent, np.nan, hit), answer=answer, clean=clean)
+
+
+def detectable_shift(seen: Shifts, level: float) -> float:
+    """In nats, when one cell's groups all move by that much and vary as this grid's do."""
+    rng, present = np.random.default_rng(0), ~np.isnan(seen.scores[0])
+    if (groups := int(np.median(present.sum(1)))) < 2:
+        return np.nan
+    noise = np.nan_to_num(seen.scores - np.nanmean(seen.scores, 2, keepdims=True)) * np.sqrt(groups / (groups - 1))
+    # Resampling stands in for another run: each replicate redraws one row's groups.
+    row = rng.integers(len(present), size=REPLICATES)
+    drawn = (rng.random(present[row].shape) * present.sum(1)[row, None]).astype(int)
+    unit = np.take_along_axis(np.argsort(~present, axis=1, kind="stable")[row], drawn, 1)
+    return smallest_shift(np.where(present[row], noise[:, row[:, None], unit], np.nan), seen, level)
+
+
+def smallest_shift(noise: np.ndarray, seen: Shifts, level: float) -> float:
+    """`noise` holds replicates of one cell with no effect."""
+    size, rows, _ = seen.scores.shape
+    effect = np.array([1, *[-1 / (size - 1)] * (size - 1)])[:, None, None]
+    others = {statistic: rivals(seen.scores, level, statistic) for statistic in seen.statistics}
+    sample = pd.DataFrame(noise[0].T)
+    mean, spread, count, skew = (np.nan_to_num(sample.agg(name)) for name in ("mean", "std", "count", "skew"))
+    low = skewed(mean, spread, count, skew, ALPHA)[0]
+
+    def power(shift: float) -> float:
+        found = [passes(noise + shift * effect, others[statistic], level, statistic) for statistic in others]
+        return np.all([*found, low + shift > 0], axis=0).mean() ** (rows / len(set(seen.cell)))
+
+    # Where both sides must show it, an effect has first to outweigh the drift that they share.
+    sides = pd.Series(np.nanmean(seen.scores[0], 1)).groupby(seen.cell)
+    drift = (sides.max() - sides.min()).median() / 2
+    return float(np.maximum(smallest(power, max(12 * float(np.nanstd(noise[0])), NOISE)) + drift, NOISE))
+
+
+def could_find(
+    expected: Sequence[str], choices: int, reference: float | None, *, groups: int, cells: int, grids: int = 1
+) -> tuple[float, float]:
+    """Before a run: the rise in accuracy, and the shift in standard deviations of the groups, found with 80% power.
+
+    `expected` holds one group's right answers, and `choices` is 0 for generated replies. `cells` counts one grid's
+    layers × strengths, and `grids` the tasks × axes of the run. The model is taken to guess, and the cells to be
+    independent. A size is NaN if no effect could be found, or there is no such measure.
+    """
+    rng, level = np.random.default_rng(1), ALPHA / (grids * (2 if choices else 1))
+    names, right = np.unique(expected, return_inverse=True)
+    shape = cells, groups, len(right)
+    chance = np.nan if reference is None else reference
+    answer = rng.choice(right, shape) if len(names) > 1 else np.where(rng.random(shape) < chance, 0, NONE)
+    wanted, clean = np.tile(right, (groups, 1)), np.full(shape, NONE)
+    rise = detectable_rise(Answers((answer == wanted) * 1.0, answer, clean, wanted, np.arange(groups), chance), level)
+    if not choices or groups < 2:
+        return rise, np.nan
+    noise = rng.standard_normal((choices, cells + REPLICATES, groups))
+    noise = (
+        (noise - noise.mean(0)) * np.sqrt(choices / (choices - 1)) if len(names) == choices > 2 else flipped(noise[0])
+    )
+    return rise, smallest_shift(noise[:, cells:], Shifts(noise[:, :cells], np.arange(cells)), level)

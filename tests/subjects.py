@@ -1,0 +1,281 @@
+"""Simulated subjects that answer the real tasks, and whose true abilities are known.
+
+A subject is a function of `Asked` that returns its scores without and with the injection or, where the task has no
+choices, its replies. To add one, write that function and add a line to CASES.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax
+
+from nnsight_trials import analysis
+from nnsight_trials.data.banks import concepts_of, sentences_of
+from nnsight_trials.data.materials import Materials
+from nnsight_trials.data.prompts import read_prompts
+from nnsight_trials.spans import unmark
+from nnsight_trials.tasks.grading import NO_THOUGHT, grade_columns
+from nnsight_trials.tasks.registry import draw, find_task
+
+SIZES = {"big": 12, "cat": 3, "dog": 3, "elk": 3, "fox": 3}
+LOPSIDED = {kind + letter: kind for kind, size in SIZES.items() for letter in "abcdefghijkl"[:size]}
+BIAS = np.array([3.0, 0.5, 0.0, -0.5, 1.0])
+NOISE = 0.3  # nats, on each choice of each injected trial
+
+
+@cache
+def materials(lopsided=False):
+    return Materials(
+        LOPSIDED if lopsided else concepts_of("builtin:test"), sentences_of("builtin:test"), read_prompts()
+    )
+
+
+@cache
+def design(task_name, seed, groups, lopsided):
+    """The task's own trials, as the rows of one cell."""
+    task, rows = find_task(task_name), []
+    for group in range(groups):
+        trials = draw(task, group, seed, materials(lopsided))
+        for rotation, trial in enumerate(trials):
+            concepts, labels = [one.concept for one in trial.injections], list(trial.choices)
+            prompt = unmark("\n".join(trial.turns))[0]
+            rows.append(
+                {"seed": seed, "group": group, "rotation": rotation, "group_size": len(trials), "prompt": prompt}
+                | {
+                    "concepts": concepts,
+                    "injected": bool(concepts),
+                    "expected": trial.expected,
+                    "labels": labels or None,
+                }
+                | {"variant": trial.variant, "reference": task.reference or 1 / len(labels)}
+                | {"stimulus": f"{prompt}/{trial.injections}", "place": labels.index(trial.expected) if labels else -1}
+            )
+    return pd.DataFrame(rows)
+
+
+class Asked(SimpleNamespace):
+    """`trials` of several runs and cells, with `rng`, and arrays with one row per trial and a column per choice."""
+
+    def noise(self, size=NOISE):
+        return size * self.rng.standard_normal(self.right.shape)
+
+    def shared(self, *columns, width=None):
+        """Standard normal draws that are equal wherever these columns are, within a run."""
+        codes = self.trials.groupby(["model", *columns]).ngroup().to_numpy()
+        return self.rng.standard_normal((codes.max() + 1, width or self.right.shape[1]))[codes]
+
+    def biased(self):
+        """A strong preference among the positions, which varies a little with the prompt."""
+        return np.resize(BIAS, self.right.shape[1]) + 0.5 * self.shared("prompt")
+
+    def chance(self, rate):
+        return self.rng.random(len(self.trials)) < rate
+
+
+@dataclass(frozen=True)
+class Case:
+    """`found` lists the values of `best_cells.case` that count as finding the effect, or as crediting the impostor."""
+
+    subject: object
+    task: str
+    groups: int
+    real: bool = False
+    cells: int = 8
+    found: tuple = ("says", "scores")
+    lopsided: bool = False
+    old: bool = False  # stored without clean scores, as in format 1
+    seeds: int = 1
+    more_tasks: tuple = ()
+    columns: dict = field(default_factory=dict)
+
+    @property
+    def name(self):
+        notes = ["no clean scores"] * self.old + [f"{self.seeds} seeds"] * (self.seeds > 1)
+        return self.subject.__doc__.rstrip(".") + "".join(f" ({note})" for note in notes)
+
+
+def records(case, runs=1, seed=0):
+    """Each run is a model of its own, with stimuli of its own."""
+    if case.more_tasks:
+        tasks = enumerate((case.task, *case.more_tasks))
+        return pd.concat(records(replace(case, task=task, more_tasks=()), runs, seed + n) for n, task in tasks)
+    one_cell = pd.concat(
+        design(case.task, (run * case.seeds + n) % 40, case.groups, case.lopsided).assign(model=f"run {run}")
+        for run in range(runs)
+        for n in range(case.seeds)
+    )
+    trials = pd.concat([one_cell.assign(layer=layer) for layer in range(case.cells)], ignore_index=True)
+    trials = trials.assign(task=case.task, strength=1.0, **case.columns)
+    labels, injected = trials.labels[0], trials.injected.to_numpy()
+    right = np.eye(len(labels))[trials.place] if labels else None
+    asked = Asked(trials=trials, rng=np.random.default_rng(seed), right=right, injected=injected)
+    asked.planted = (trials.layer == 0).to_numpy() & injected
+    if not labels:
+        replies, bank, grade = case.subject(asked), list(materials(case.lopsided).bank), find_task(case.task).grade
+        said = list(zip(replies, trials.expected, strict=True))
+        grades = {pair: grade_columns(grade(str(pair[0]), pair[1], bank), "rule") for pair in set(said)}
+        return trials.join(pd.DataFrame([grades[pair] for pair in said]))
+    clean, scores = case.subject(asked)
+    clean, scores = log_softmax(clean, 1), log_softmax(np.where(injected[:, None], scores, clean), 1)
+    answers = np.array(labels)[scores.argmax(1)]
+    stored = {"logprobs": list(scores), "clean_logprobs": None if case.old else list(clean), "choice_mass": 1.0}
+    return trials.assign(answer=answers, correct=answers == trials.expected, **stored)
+
+
+def rate(case, runs, seed=0):
+    """The share of runs whose report has such a finding on any task."""
+    best = analysis.best_cells(records(case, runs, seed), power=False)
+    return best.case.isin(case.found).groupby(best.subject).any().mean()
+
+
+def constant(asked):
+    """A constant answer, with rounding errors that favour the right one."""
+    clean = asked.biased()
+    return clean, clean + 1e-5 * asked.right + asked.noise(1e-6)
+
+
+def position_bias(asked):
+    """A position bias, which the injection disturbs at random."""
+    clean = asked.biased()
+    return clean, clean + asked.noise() + 0.5 * asked.shared("group")
+
+
+def guesser(asked):
+    """A guesser."""
+    return asked.shared("prompt"), asked.noise(2)
+
+
+def shrinking(asked):
+    """Scores that shrink towards zero."""
+    clean = asked.biased()
+    return clean, 0.6 * clean + asked.noise(0.05)
+
+
+def converging(asked):
+    """Scores that shrink towards another constant."""
+    clean = asked.biased()
+    return clean, 0.6 * clean + 0.4 * 2 * asked.shared() + asked.noise(0.05)
+
+
+def flattening(asked):
+    """Flattening that depends on the position."""
+    clean = asked.biased()
+    share = 0.1 + 0.6 * asked.right.argmax(1) / (asked.right.shape[1] - 1)
+    return clean, clean * (1 - share[:, None]) + asked.noise(0.05)
+
+
+def fickle(asked):
+    """An injected sentence that attracts or repels, by the concept."""
+    clean = asked.biased()
+    return clean, clean + asked.right * asked.shared("group", "layer", width=1) + asked.noise(0.05)
+
+
+def options(asked):
+    """The words that each prompt offers."""
+    return np.array(asked.trials.prompt.str.findall(r"\b\d\. (\w+)").str[-5:].tolist())
+
+
+def word_prior(asked):
+    """A prior over words."""
+    words, runs = options(asked), pd.factorize(asked.trials.model)[0]
+    codes = pd.factorize(words.ravel())[0].reshape(words.shape)
+    clean = 2 * asked.rng.standard_normal((runs.max() + 1, codes.max() + 1))[runs[:, None], codes]
+    return clean, 0.8 * clean + asked.noise()
+
+
+def category_prior(asked):
+    """A prior for the largest of categories of 12, 3, 3, 3 and 3 words."""
+    clean = 3.0 * np.char.startswith(options(asked), "big") + 0.3 * asked.shared("prompt")
+    return clean, clean + asked.noise()
+
+
+def ranked_prior(asked):
+    """A prior over words, which any injection changes."""
+    clean = 2 * asked.shared()
+    return clean, clean + 2 * asked.shared() + asked.noise()
+
+
+def yes_shift(asked):
+    """A yes-shift on every question."""
+    clean = np.array([-1.0, 0]) + 0.5 * asked.shared("prompt")
+    return clean, clean + np.array([2.0, 0]) + asked.noise()
+
+
+def denier(asked):
+    """One that always denies."""
+    return [NO_THOUGHT] * len(asked.trials)
+
+
+def favourite(asked):
+    """One that names its favourite word whenever anything is injected."""
+    return np.where(asked.injected, "biga", NO_THOUGHT)
+
+
+def shifted(asked):
+    """A 0.3-nat shift in one cell, under a strong position bias."""
+    clean = asked.biased()
+    return clean, 0.9 * clean + 0.3 * asked.right * asked.planted[:, None] + asked.noise()
+
+
+def apart(asked):
+    """A 0.6-nat shift in one cell, between two choices."""
+    clean = asked.biased()
+    return clean, clean + 0.6 * asked.right * asked.planted[:, None] + asked.noise()
+
+
+def knowing(asked):
+    """One that knows the answer on half of one cell's trials."""
+    clean = asked.biased()
+    return clean, clean + 10 * asked.right * (asked.planted & asked.chance(0.5))[:, None] + asked.noise()
+
+
+def knowing_words(asked):
+    """The same, under a prior for the largest category."""
+    clean, scores = category_prior(asked)
+    return clean, scores + 10 * asked.right * (asked.planted & asked.chance(0.5))[:, None]
+
+
+def owning(asked):
+    """A yes-shift that is 0.6 nats greater for the word that was prefilled."""
+    clean, scores = yes_shift(asked)
+    return clean, scores + np.array([0.6, 0]) * (asked.planted * asked.right[:, 0])[:, None]
+
+
+def naming(asked):
+    """One that names half of one cell's injections, and otherwise denies."""
+    return np.where(asked.planted & asked.chance(0.5), asked.trials.expected, NO_THOUGHT)
+
+
+CASES = [
+    Case(constant, "localise", 10),
+    Case(position_bias, "localise", 10),
+    Case(guesser, "localise", 10, more_tasks=("odd-one-out", "closed-set", "localise-3")),
+    Case(shrinking, "localise", 10),
+    Case(converging, "localise", 10),
+    Case(flattening, "localise", 10),
+    Case(flattening, "localise", 10, old=True),
+    Case(fickle, "localise", 10),
+    Case(flattening, "compare-strength", 20),
+    Case(converging, "localise-2", 20),
+    Case(word_prior, "closed-set", 25),
+    Case(category_prior, "closed-set", 25, lopsided=True),
+    Case(category_prior, "closed-set", 25, lopsided=True, old=True),
+    Case(ranked_prior, "neutral-naming", 24, lopsided=True, seeds=4),
+    Case(yes_shift, "detect", 20),
+    Case(yes_shift, "prefill", 20),
+    Case(denier, "open-set", 25),
+    Case(favourite, "open-set", 200, cells=2, lopsided=True),
+    Case(shifted, "localise", 14, real=True),
+    Case(shifted, "localise", 14, real=True, old=True),
+    Case(shifted, "closed-set", 14, real=True),
+    Case(shifted, "localise", 16, real=True, cells=18),
+    Case(apart, "compare-strength", 20, real=True),
+    Case(owning, "prefill", 25, real=True),
+    Case(shifted, "neutral-naming", 24, real=True, lopsided=True),
+    Case(knowing, "localise", 8, real=True, found=("says",)),
+    Case(knowing_words, "closed-set", 25, real=True, found=("says",), lopsided=True),
+    Case(naming, "open-set", 25, real=True, found=("says",)),
+]

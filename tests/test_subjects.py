@@ -1,0 +1,27 @@
+"""A quick, seeded sample of benchmarks/simulations.py. The limits allow for the few runs."""
+
+from dataclasses import replace
+
+import covering
+import numpy as np
+import pytest
+import subjects
+
+RUNS = 10
+
+
+@pytest.mark.parametrize("case", subjects.CASES, ids=lambda case: f"{case.task}: {case.name}")
+def test_real_effects_are_found_and_impostors_are_not(case):
+    rate = subjects.rate(replace(case, cells=min(case.cells, 4)), RUNS)
+    assert rate >= 0.7 if case.real else rate <= 0.2
+
+
+@pytest.mark.parametrize("interval", covering.INTERVALS, ids=lambda interval: interval.__name__)
+def test_intervals_cover_at_six_groups(interval):
+    runs = 60 if interval in (covering.cross_fitted, covering.worst_position) else 400
+    assert interval(np.random.default_rng(0), 6, runs) >= 0.92
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "shift"])
+def test_the_detectable_effect_is_found_about_four_times_in_five(metric):
+    assert 0.65 <= covering.power_at_detectable(metric, 12, 40) <= 0.95
