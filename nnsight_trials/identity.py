@@ -110,7 +110,7 @@ class _Walk:
         """What `copy` would carry over. A lock or an open file has nothing of the kind, and counts by its type."""
         try:
             reducer = copyreg.dispatch_table.get(type(value))
-            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+            reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:
             return [self.value(getattr(value, "__dict__", None))]
         if isinstance(reduced, str):

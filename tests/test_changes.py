@@ -99,9 +99,11 @@ def test_a_contexts_closure_is_refused_in_one_folder_and_kept_apart_in_two(small
     assert both.task_hash.value_counts().tolist() == [10, 10]
 
 
-def test_one_name_with_two_prompts_is_kept_apart_under_any_seeds(own, whole):
+def test_one_name_with_two_prompts_is_kept_apart_under_any_seeds(own, whole, tmp_path):
     hashes = [own("a").task_hash[0], own("b", seed=1).task_hash[0], own("c", '"Name"', '"Say"', seed=2).task_hash[0]]
     assert hashes[0] == hashes[1] != hashes[2]
+    cells = nt.analysis.cells(nt.load(*(tmp_path / name for name in "abc")))
+    assert sorted(cells.trials) == [2, 4] and cells.task.is_unique
     assert nt.load(whole).task_hash.isna().all()
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from .progress import unfinished as unfinished
 from .schema import SCHEMA
 from .shards import read_shard, shards
 
-Source = str | Path | pd.DataFrame
+Source: TypeAlias = str | Path | pd.DataFrame
 HUB_ID = re.compile(r"(?:hf://datasets/|hf:)?([\w-][\w.-]*/[\w.-]+)")
 
 
