@@ -46,7 +46,7 @@ def locate(sources: Sequence[Source]) -> list[Path]:
 
 def _places(source: Source) -> list[str | Path]:
     if isinstance(source, str | os.PathLike):
-        return [source]
+        return [source if isinstance(source, str) else Path(source)]
     known = source.attrs if isinstance(source, pd.DataFrame) else {}
     if "folder" not in known and "folders" not in known:
         raise TrialsError(
