@@ -47,7 +47,7 @@ TABLES = [impostors, effects, coverage]
 
 if __name__ == "__main__":
     for table in TABLES:
-        for number, row in enumerate(table(int(sys.argv[1]) if len(sys.argv) > 1 else 400)):
+        for number, row in enumerate(table(int(sys.argv[1]) if len(sys.argv) > 1 else 200)):
             print("|", " | ".join(map(str, row)), "|", flush=True)
             if not number:
                 print("| --- " * len(row) + "|")

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from ..records.schema import SCHEMA
 from .defaults import DEFAULT_AXES, LISTS, completed, with_axes
 from .shifts import is_list, measured
 
 __all__ = ["DEFAULT_AXES", "with_axes"]
 
-RUN = ["model", "revision", "adapter", "adapter_hash", "setup", "recipe", "dose"]
+RUN = ["model", "revision", "adapter", "adapter_hash", "setup", "parts_hash", "recipe", "dose"]
 AXES = list(DEFAULT_AXES)
 TASK = ["subject", "task", *AXES]
 GRID = [*TASK, "control"]
@@ -19,7 +20,8 @@ TEXTS = [*RUN, "task", "task_hash", "study", "variant", "control", "wording", "o
          "outcome", "scores", "grader"]  # fmt: skip
 NUMBERS = [*SETTING, *GROUP, "band", "rotation", "group_size", "rival", "injected", "reachable", "reference", "correct",
            "valid", "choice_mass", "kl", "target_kl", "matched_kl"]  # fmt: skip
-LIGHT = ["trial_id", *TEXTS, *NUMBERS, *LISTS, "stimulus", "prompt"]
+LIGHT = [name for name in SCHEMA.names if name in ("trial_id", *TEXTS, *NUMBERS, *LISTS, "stimulus", "prompt")]
+PARTS = ["task", "control", "operation", "wording"]
 SHOWN_HASH = 6
 
 
@@ -83,7 +85,7 @@ def tasks(frame: pd.DataFrame) -> pd.Categorical:
 
 
 def subjects(frame: pd.DataFrame) -> pd.Categorical:
-    grouped = frame.groupby([*RUN, "task"])
+    grouped = frame.groupby([*RUN, *PARTS])
     runs = grouped.size().index.to_frame(index=False).astype(str)
     runs["subject"] = runs.model + (" + " + runs.adapter).where(runs.adapter != "", "")
     for column in ("recipe", "dose", "adapter_hash", "revision", "setup"):
@@ -93,6 +95,9 @@ def subjects(frame: pd.DataFrame) -> pd.Categorical:
         mixed = mixed.groupby(runs.subject).transform("any")  # so that a run's tasks stay together
         detail = runs[column] if column in ("recipe", "dose") else f"{column.split('_')[0]} " + shortened(runs[column])
         runs["subject"] += (" [" + detail + "]").where(mixed, "")
+    # Two versions of a user's own control, operation or wording.
+    mixed = (runs.groupby(["subject", *PARTS]).parts_hash.transform("nunique") > 1) & (runs.parts_hash != "")
+    runs["subject"] += (" [parts " + shortened(runs.parts_hash) + "]").where(mixed, "")
     return spread(runs.subject, grouped)
 
 

@@ -34,9 +34,12 @@ class Answers:
 
     def by_unit(self, values: np.ndarray) -> np.ndarray:
         """[cell, unit] means of a value per trial."""
-        member, present = np.eye(self.unit.max() + 1)[self.unit], ~np.isnan(self.hit + values)
-        counts = present.sum(2) @ member
-        return np.where(present, values, 0).sum(2) @ member / np.where(counts > 0, counts, np.nan)
+        order, present = np.argsort(self.unit), ~np.isnan(self.hit + values)
+        starts = np.unique(self.unit[order], return_index=True)[1]
+        sums, counts = (
+            np.add.reduceat(one.sum(2)[:, order], starts, 1) for one in (np.where(present, values, 0), present)
+        )
+        return sums / np.where(counts > 0, counts, np.nan)
 
     @cached_property
     def scores(self) -> np.ndarray:

@@ -12,6 +12,7 @@ from .searches import TIE, Statistic, draws_for, flipped, totals
 from .shifts import NOISE
 
 REPLICATES = 160
+FEW = 12
 STEPS = 7
 
 
@@ -31,6 +32,15 @@ def passes(planted: np.ndarray, others: np.ndarray, level: float, statistic: Sta
     found = statistic(planted, len(others) - 1)
     seen = found[:, :1] - TIE * np.maximum(abs(found[:, :1]), 1)
     return np.count_nonzero(np.maximum(found[:, 1:], others[1:]) >= seen, axis=1) + 1 < level * len(others)
+
+
+def clears(planted: np.ndarray, others: np.ndarray, level: float, statistic: Statistic) -> np.ndarray:
+    """As `passes`, but quicker: t-values have so nearly one threshold that a few replicates can set it for all."""
+    threshold = np.quantile(np.maximum(statistic(planted[:, :FEW], len(others) - 1), others), 1 - level, axis=1)
+    seen = statistic(planted, 0)[:, 0]
+    # With very few groups, the threshold is the most that any draw can reach.
+    reachable = (seen[:FEW] > threshold + TIE * np.maximum(abs(threshold), 1)).any()
+    return (seen > np.median(threshold)) & reachable
 
 
 def rivals(scores: np.ndarray, level: float, statistic: Statistic) -> np.ndarray:
@@ -100,7 +110,7 @@ def smallest_shift(noise: np.ndarray, seen: Shifts, level: float) -> float:
     low = skewed(mean, spread, count, skew, ALPHA)[0]
 
     def power(shift: float) -> float:
-        found = [passes(noise + shift * effect, others[statistic], level, statistic) for statistic in others]
+        found = [clears(noise + shift * effect, others[statistic], level, statistic) for statistic in others]
         return np.all([*found, low + shift > 0], axis=0).mean() ** (rows / len(set(seen.cell)))
 
     # Where both sides must show it, an effect has first to outweigh the drift that they share.

@@ -10,11 +10,12 @@ NOISE = 1e-3
 # Keeps a choice of probability zero from making every sum infinite.
 LOWEST_LOGPROB = -1e3
 POOLED = -1
+SEQUENCES = (np.ndarray, list, tuple)
 MEASURES = ["shift", "raw_shift", "log_odds", "first_right", "clean_hit", "clean_mass"]
 
 
 def is_list(value: object) -> bool:
-    return isinstance(value, np.ndarray | list | tuple)
+    return isinstance(value, SEQUENCES)
 
 
 def measured(frame: pd.DataFrame, cell: pd.Series, group: pd.Series) -> dict[str, np.ndarray]:
