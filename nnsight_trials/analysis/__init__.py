@@ -9,9 +9,10 @@ from typing import Any
 
 from .accuracy import cells, control_differences, positions, profile, variants
 from .answers import answer_distribution, outcomes, readouts, scores, wrong_guesses
-from .charts import difference_chart, heatmap, position_chart, profile_chart
+from .charts import difference_chart, position_chart, profile_chart
 from .comparisons import compare, wordings
 from .doses import dose_response
+from .heatmaps import heatmap
 from .probes import probe
 from .selection import best_cells
 from .study_charts import transfer_heatmap

@@ -1,5 +1,8 @@
 """What all the charts share: colour-blind safe colours, type, and pieces to build a chart from."""
 
+import copy
+import math
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,12 +16,24 @@ from altair.utils.schemapi import debug_mode
 
 from ..console import printable
 from ..settings import SIX_TASKS
+from .frame import AXES
 
 DIVERGING = ["#b35806", "#f1a340", "#f7f7f7", "#67a9cf", "#08519c"]  # orange below, blue above
 SEQUENTIAL = ["#fcfbfd", "#bcbddc", "#54278f"]  # for a measure with no reference
 # Models take Okabe and Ito's colours. Other categories take Paul Tol's, so that no colour has two meanings.
 MODELS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#c9b800"]
-CATEGORIES = ["#aa4499", "#44aa99", "#ddcc77", "#6655cc", "#cc6677", "#88ccee", "#117733", "#999933", "#882255", "#bbb"]
+CATEGORIES = [
+    "#44aa99",
+    "#ddcc77",
+    "#cc6677",
+    "#88ccee",
+    "#c070b0",
+    "#999933",
+    "#8f86dd",
+    "#bbbbbb",
+    "#4a9a60",
+    "#e8a87c",
+]
 # The page swaps INK and MUTED in dark mode. ON_PALE is for figures on a coloured cell, which stays as it is.
 GREY, INK, MUTED, ON_PALE = "#b8b8b8", "#222222", "#666666", "#111111"
 FONT = "Helvetica, Arial, Liberation Sans, sans-serif"
@@ -30,13 +45,14 @@ CONFIG = {
     "title": {"anchor": "start", "fontSize": 14, "subtitleColor": MUTED, "subtitleFontSize": 11, "offset": 10},
     "axis": {**LABELS, "gridColor": "#eeeeee", "labelLimit": 260},
     "header": {"labelFontSize": 12, "labelFontWeight": "bold", "title": None, "labelLimit": 400},
-    "legend": {**LABELS, "labelLimit": 360},
+    "legend": {**LABELS, "labelLimit": 360, "symbolOpacity": 1},
     "range": {"category": CATEGORIES},
     "mark": {"tooltip": True},
 }
 CELL_WIDTH, CELL_HEIGHT = 38, 28
 ACCURACY_AXIS = {"scale": alt.Scale(domain=[0, 1]), "axis": alt.Axis(format="%", values=[0, 0.25, 0.5, 0.75, 1])}
 LEGEND = alt.Legend(orient="bottom")
+LAYERS = alt.Scale(scheme={"name": "viridis", "extent": [0.25, 0.95]})
 SUBJECTS: ContextVar[Sequence[str]] = ContextVar("subjects", default=())
 
 
@@ -66,22 +82,48 @@ def by_model(subjects: pd.Series, field: str = "subject") -> Any:
 
 def data(table: pd.DataFrame) -> Any:
     """Inline values, which Altair's limit of 5,000 rows does not apply to. Plain JSON has no NaN."""
-    table = table.replace([float("inf"), float("-inf")], None).round(6)
-    return {"values": table.astype(object).where(table.notna(), None).to_dict("records")}
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, float):
+            return float(f"{value:.7g}") if math.isfinite(value) else None
+        return printable(value) if isinstance(value, str) else None if value is pd.NA else value
+
+    columns = [map(plain, column.tolist()) for _, column in table.items()]
+    return {"values": [dict(zip(table.columns, row, strict=True)) for row in zip(*columns, strict=True)]}
 
 
 def styled(chart: Any, title: str = "", subtitle: str | list[str] = "") -> Any:
     chart = chart.copy(deep=False)  # Altair's own setters would copy every row of data
     if title:
-        chart.title = alt.Title(title, subtitle=subtitle)
-    chart.config = alt.Config(**CONFIG)
+        chart.title = alt.Title(
+            title, subtitle=textwrap.wrap(subtitle, 84) or "" if isinstance(subtitle, str) else subtitle
+        )
+    chart.config = copy.deepcopy(CONFIG)
     return chart
 
 
 def task_order(tasks: pd.Series) -> list[str]:
     """The six tasks in their usual order, then the rest. A label that starts with a task's name goes with it."""
     places = {task: place for place, task in enumerate(SIX_TASKS)}
-    return sorted(set(tasks), key=lambda label: (places.get(label.partition(" ")[0], len(places)), label))
+    return sorted(set(tasks), key=lambda label: (places.get(label.partition(" ")[0].rstrip(",:"), len(places)), label))
+
+
+def labelled(table: pd.DataFrame) -> pd.DataFrame:
+    """With each axis that varies written into `task`, so that every grid has a name of its own."""
+    task = table.task.astype(str)
+    for axis in (axis for axis in AXES if axis in table and table[axis].nunique() > 1):
+        task += (", band " if axis == "band" else ", ") + table[axis].astype(str)
+    return table.assign(task=task).drop(columns=AXES, errors="ignore")
+
+
+def by_task(panel: Any, table: pd.DataFrame) -> Any:
+    """The panel, once for each grid of the table."""
+    table = labelled(table).assign(subject=short(table.subject))
+    return panel.facet(alt.Facet("task:N", sort=task_order(table.task)), data=data(table), columns=3)
+
+
+def percents(*fields: str) -> list[Any]:
+    return [alt.Tooltip(f"{field}:Q", format=".1%") for field in fields]
 
 
 def short(subjects: pd.Series) -> pd.Series:

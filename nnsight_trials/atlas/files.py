@@ -1,49 +1,35 @@
-"""Tables and charts as files, in which a model's text stays text."""
+"""Tables as files, in which a model's text stays text."""
 
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import vl_convert
-from tabulate import tabulate
 
-from ..records.card import markdown
+from ..records.card import escaped, markdown
 from ..storage import write_bytes
+from .latex import typeset
+from .readable import readable, unremarkable
 
 # Nobody pastes a longer table into a paper, so it is written as CSV alone.
 MAX_TYPESET_ROWS = 2000
 
 
-def write_table(folder: Path, name: str, table: pd.DataFrame) -> None:
+def formats(table: pd.DataFrame) -> tuple[str, ...]:
+    return ("csv", "md", "tex") if len(table) <= MAX_TYPESET_ROWS else ("csv",)
+
+
+def write_table(folder: Path, name: str, table: pd.DataFrame, caution: str = "") -> None:
+    """A typeset table travels without its page, so it carries the `caution`."""
     texts = {
         column: table[column].map(inert, na_action="ignore") for column in table if table[column].dtype.kind == "O"
     }
     write_bytes(folder / f"{name}.csv", table.assign(**texts).to_csv(index=False, float_format="%.10g").encode())
-    if len(table) <= MAX_TYPESET_ROWS:
-        shown = readable(table)
-        write_bytes(folder / f"{name}.md", (markdown(shown) + "\n").encode())
-        latex = tabulate(shown.to_numpy(), list(shown.columns), "latex_booktabs", disable_numparse=True)
-        write_bytes(folder / f"{name}.tex", (latex + "\n").encode())
+    if "md" in formats(table):
+        shown, caption = readable(table.drop(columns=unremarkable(table))), name.replace("_", " ").capitalize()
+        write_bytes(folder / f"{name}.md", f"{markdown(shown)}\n\n{escaped(caution)}".strip().encode() + b"\n")
+        write_bytes(folder / f"{name}.tex", typeset(shown, f"{caption}. {caution}").encode())
 
 
 def inert(value: Any) -> Any:
     """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-
-
-def readable(table: pd.DataFrame) -> pd.DataFrame:
-    def cell(value: Any) -> str:
-        if pd.isna(value):
-            return ""
-        if isinstance(value, float):
-            return f"{value:.1e}" if 0 < abs(value) < 0.0005 and abs(value) > 1e-12 else f"{round(value, 3) + 0.0:g}"
-        return " ".join(str(value).split())
-
-    return table.astype(object).map(cell)
-
-
-def write_chart(folder: Path, name: str, spec: dict[str, Any]) -> None:
-    svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
-    write_bytes(folder / f"{name}.svg", svg.encode())
-    write_bytes(folder / f"{name}.png", vl_convert.svg_to_png(svg, scale=2))
-    write_bytes(folder / f"{name}.pdf", vl_convert.svg_to_pdf(svg))

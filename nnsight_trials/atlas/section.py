@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ..analysis.frame import LIGHT, prepared
-from ..records.load import manifests, read_frame
+from ..records.load import manifests, read_frame, tables
 from ..tasks.registry import BUILT_IN
 
 
@@ -52,6 +52,13 @@ class Stored:
     """The runs behind a report."""
 
     folders: list[Path]
+    sources: Sequence[str | Path] = ()  # as the user gave them
+
+    @property
+    def names(self) -> list[str]:
+        """What to call the runs in a command. A page is passed around, so it holds no absolute path."""
+        given = self.sources if len(self.sources) == len(self.folders) else self.folders
+        return [Path(source).name if Path(source).is_absolute() else str(source) for source in given]
 
     @cached_property
     def runs(self) -> list[dict[str, Any]]:
@@ -61,7 +68,7 @@ class Stored:
     @cached_property
     def records(self) -> pd.DataFrame:
         """Every trial, with the columns that most tables need."""
-        return self.read("study")
+        return self.read()
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -71,6 +78,10 @@ class Stored:
     def read(self, *heavy: str, **only: Sequence[Any]) -> pd.DataFrame:
         """The records whose columns hold one of the values in `only`, with the `heavy` columns too."""
         return read_frame(self.folders, list(dict.fromkeys([*LIGHT, *heavy])), **only)
+
+    def has(self, column: str) -> bool:
+        """Whether any trial has a value in this column."""
+        return any(table[column].null_count < len(table) for table in tables(self.folders, [column]))
 
     def of(self, *studies: str) -> pd.DataFrame:
         """The rows of `frame` that these studies planned. "" stands for a plain sweep."""
@@ -84,13 +95,11 @@ class Stored:
 
     @cached_property
     def tasks(self) -> dict[str, dict[str, Any]]:
-        """Each task's `description`, `caveat` and `ranks`. Format 1 kept none, so the built-in task's stand in."""
-        rivals = set(self.frame.family[self.frame.task.astype(str) != self.frame.family.astype(str)])
-        facts = {
-            name: {"description": "", "caveat": "", "ranks": name in rivals} for name in self.frame.family.unique()
-        }
-        for name in facts.keys() & BUILT_IN.keys():
-            facts[name] = {key: getattr(BUILT_IN[name], key) for key in facts[name]}
+        """Each task's description, caveat, ranks and gauge. Format 1 kept none, so the built-in task's stand in."""
+        facts: dict[str, dict[str, Any]] = {}
+        for name, rival in self.frame.groupby("family").rival.any().items():
+            unknown = {"description": "", "caveat": "", "ranks": bool(rival), "gauge": False}
+            facts[name] = {key: getattr(BUILT_IN.get(name), key, value) for key, value in unknown.items()}
         for run in self.runs:
             for sweep in run["sweeps"].values():
                 for name in facts.keys() & sweep["tasks"].keys():
@@ -99,5 +108,5 @@ class Stored:
 
 
 def planned_by(frame: pd.DataFrame, *studies: str) -> pd.DataFrame:
-    keep = frame.study.fillna("").isin(studies) if "study" in frame else pd.Series("" in studies, frame.index)
+    keep = frame.study.isin(studies)
     return frame if keep.all() else frame[keep]

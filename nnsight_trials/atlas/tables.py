@@ -1,37 +1,47 @@
 """The tables of any sweep."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import pandas as pd
 
 from .. import analysis
+from ..analysis.frame import GRID
 from .section import planned_by
 
 Tables = dict[str, pd.DataFrame]
 GRID_TABLES: list[Callable[[pd.DataFrame], pd.DataFrame]] = [
-    analysis.best_cells,
     analysis.positions,
     analysis.control_differences,
+    analysis.wordings,
     analysis.outcomes,
     analysis.wrong_guesses,
     analysis.scores,
-    analysis.wordings,
-    analysis.dose_response,
 ]
+CURVE_STRENGTHS = 3
 
 
-def sweep_tables(frame: pd.DataFrame) -> Tables:
+def sweep_tables(frame: pd.DataFrame, gauges: Sequence[str] = ()) -> Tables:
     """What describes every trial, and what judges those that no study planned. Empty tables are left out."""
-    if frame.empty:
-        return {}
     cells = analysis.cells(frame)
     tables = {"cells": cells, "profile": analysis.profile(cells)}
     tables |= {table.__name__: table(frame) for table in (analysis.variants, analysis.answer_distribution)}
-    return filled(tables) | grid_tables(planned_by(frame, ""))
+    return filled(tables) | grid_tables(planned_by(frame, ""), gauges)
 
 
-def grid_tables(frame: pd.DataFrame) -> Tables:
-    return filled({table.__name__: table(frame) for table in GRID_TABLES}) if len(frame) else {}
+def grid_tables(frame: pd.DataFrame, gauges: Sequence[str] = ()) -> Tables:
+    """A gauge task measures damage, so no effect is sought in it."""
+    if frame.empty:
+        return {}
+    gauge = next((name for name in gauges if (frame.family == name).any()), None)
+    tested = frame[~frame.family.isin(gauges)] if gauge else frame
+    tables = {"best_cells": analysis.best_cells(tested)} if len(tested) else {}
+    tables |= {table.__name__: table(frame) for table in GRID_TABLES}
+    long = frame.groupby([*GRID, "layer"]).strength.transform("nunique") >= CURVE_STRENGTHS
+    if len(dosed := frame[long | (frame.family == gauge)]):
+        curves = [analysis.dose_response(dosed, metric, gauge=gauge) for metric in ("accuracy", "shift")]
+        if found := [curve for curve in curves if len(curve)]:
+            tables["dose_response"] = pd.concat(found, ignore_index=True)
+    return filled(tables)
 
 
 def filled(tables: Tables) -> Tables:

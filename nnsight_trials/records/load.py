@@ -16,7 +16,6 @@ from .folder import NOTHING_DONE, id_numbers
 from .manifest import MANIFEST, read_manifest, runs_of
 from .migration import UNVERIFIED
 from .progress import COLUMNS, audited, stored_cells
-from .progress import unfinished as unfinished
 from .schema import SCHEMA
 from .shards import read_shard, shards
 

@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from ...analysis.style import data, rule, short, styled
+from ...analysis.style import LAYERS, data, rule, short, styled
 from ...atlas.section import Finding, Section, Stored, Table
 from ...records.methods import listed
 from ...storage import digest
@@ -21,7 +21,11 @@ EDIT = ["operation", "site", "band"]
 
 def sections(stored: Stored) -> list[Section]:
     # An export repeats its runs, so calibrations are told apart by what they hold.
-    held = {digest(model, found): (model, found) for run in stored.runs for model, found in calibrations(run)}
+    held = {
+        digest(model, found): (model, found)
+        for run in stored.runs
+        for model, found in run.get("calibration", {}).items()
+    }
     if not held:
         return []
     doses, health = (gathered(list(held.values()), name) for name in ("doses", "vector_health"))
@@ -46,10 +50,6 @@ def sections(stored: Stored) -> list[Section]:
             leads=True,
         )
     ]
-
-
-def calibrations(run: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    return list(run.get("calibration", {}).items())
 
 
 def gathered(held: list[tuple[str, dict[str, Any]]], name: str) -> pd.DataFrame:
@@ -92,7 +92,7 @@ def calibration_chart(doses: pd.DataFrame, edit: list[str]) -> Any:
             scale=log,
             axis=alt.Axis(format="~g", values=[0.0001, 0.001, 0.01, 0.1, 1, 10, 100]),
         ),
-        color=alt.Color("layer:O", scale=alt.Scale(scheme={"name": "viridis", "extent": [0.2, 0.95]})),
+        color=alt.Color("layer:O", scale=LAYERS),
         tooltip=["layer:O", "strength:Q", "norm_ratio:Q", "kl:Q", "regime:N"],
     )
     bounds = [rule(alt.Chart(), y=f"{name}:Q") for name in ("no_effect_kl", "incoherent_kl")]

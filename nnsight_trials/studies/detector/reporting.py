@@ -5,8 +5,10 @@ from typing import Any
 import altair as alt
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from ... import analysis
+from ...analysis.intervals import ALPHA
 from ...analysis.style import ACCURACY_AXIS, LEGEND, data, short, styled, with_intervals
 from ...atlas.section import Finding, Section, Stored, Table
 from ...atlas.sweeps import described
@@ -21,7 +23,6 @@ INTRO = (
 )
 NOTE = "Directions other than concept are of a kind that the probe never saw. Each detector uses its own threshold."
 LEAD = ["model", "adapter", "direction", "detector", "auc", "hit_rate", "false_alarms", "layer", "strength"]
-ALPHA = 0.05
 
 
 def sections(stored: Stored) -> list[Section]:
@@ -39,8 +40,6 @@ def sections(stored: Stored) -> list[Section]:
 
 def separates(rows: pd.DataFrame) -> pd.Series:
     """Whether each AUC is above a half, by the Mann-Whitney bound, with Bonferroni's correction over the rows."""
-    from scipy.special import ndtri
-
     error = np.sqrt((rows.injected + rows.clean + 1) / (12 * rows.injected * rows.clean))
     return rows.auc - 0.5 > ndtri(1 - ALPHA / 2 / max(len(rows), 1)) * error
 

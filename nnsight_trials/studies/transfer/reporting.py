@@ -1,13 +1,29 @@
 """Trained against base, wherever an adapter and its base model ran the same trials."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import altair as alt
 import pandas as pd
 
 from ... import analysis
-from ...analysis.frame import SETTING
-from ...analysis.style import ACCURACY_AXIS, LEGEND, MUTED, data, rule, short, styled, task_order, with_intervals
+from ...analysis.frame import AXES, SETTING
+from ...analysis.intervals import ALPHA
+from ...analysis.study_charts import adapters
+from ...analysis.style import (
+    ACCURACY_AXIS,
+    LEGEND,
+    MUTED,
+    data,
+    labelled,
+    percents,
+    rule,
+    short,
+    styled,
+    task_order,
+    with_intervals,
+)
+from ...atlas.findings import DOUBTS, EXPLORATORY
 from ...atlas.section import Finding, Section, Stored, Table
 from ...atlas.sweeps import described
 from ...atlas.tables import grid_tables
@@ -18,10 +34,10 @@ INTRO = (
     "and sentences that training never saw. A change on the trained task shows learning. Only a change on another "
     "task shows transfer."
 )
-NOTE = "delta is trained minus base. significant allows for the number of rows, by Holm's correction."
+NOTE = "delta is trained minus base. A significant gain survives correction, and also ends above the reference."
 LEAD = ["model", "adapter", "task", "control", "delta", "ci_low", "ci_high", "significant", "base", "trained", "p_holm"]
 # What makes a base model's trial the same trial as an adapter's.
-SAME = ["model", "revision", "setup", "recipe", "dose", "task", *SETTING, "seed", "group", "rotation"]
+SAME = ["model", "revision", "setup", "recipe", "dose", "task", *AXES, *SETTING, "seed", "group", "rotation"]
 
 
 def sections(stored: Stored) -> list[Section]:
@@ -34,36 +50,41 @@ def sections(stored: Stored) -> list[Section]:
 
 
 def finding(rows: pd.DataFrame, frame: pd.DataFrame) -> Finding:
-    model, several = rows.model.iloc[0], len(rows.drop_duplicates(SETTING)) > 1
+    model, own = rows.model.iloc[0], rows.task == rows.adapter.str.partition("@")[0]
+    named = labelled(rows).assign(adapter=adapters(rows))
+    if len(rows.drop_duplicates(SETTING)) > 1:
+        named["task"] += [f" at layer {row.layer:g} and strength {row.strength:g}" for row in rows.itertuples()]
+    parts = {"Trained task": named[own], "Other tasks": named[~own]} if own.any() else {"Against the base": named}
+    text = "\n".join(f"{kind}: {' '.join(changes_in(part))}" for kind, part in parts.items() if len(part))
+    subjects = {*rows.subject, *frame.subject[(frame.model == model) & (frame.adapter == "")].unique()}
+    trials = {"subject": sorted(subjects), "task": list(rows.task.unique()), "control": ["concept"]}
+    return Finding(text, trials, 1, EXPLORATORY, f"What training changed in {model}")
 
-    def changed(part: pd.DataFrame) -> str:
-        return listed(
-            f"{row.task} by {100 * row.delta:+.0f} points ({100 * row.ci_low:+.0f} to {100 * row.ci_high:+.0f}) with "
-            f"the adapter {row.adapter}" + f" at layer {row.layer:g} and strength {row.strength:g}" * several
-            for row in part[part.significant].itertuples()
-        )
 
-    trained, others = rows[rows.task == rows.trained_task], rows[rows.task != rows.trained_task]
-    said = [
-        f"{kind}, accuracy changed on {changed(part)}."
-        if part.significant.any()
-        else f"{kind}, no change in accuracy survives correction."
-        for kind, part in (("Where the task was trained", trained), ("Where it was not", others))
-        if len(part)
+def changes_in(rows: pd.DataFrame) -> Iterator[str]:
+    clear = [
+        f"{row.task} with the adapter {row.adapter} ({100 * row.delta:+.0f} points, {100 * row.ci_low:+.0f} to "
+        f"{100 * row.ci_high:+.0f})"
+        for row in rows[rows.significant].itertuples()
     ]
-    if not len(trained):
-        said = [said[0].replace("Where it was not", "Against the base model")]
-    subjects = list(frame.subject[frame.model == model].unique())
-    trials = {"subject": subjects, "task": list(rows.task.unique()), "control": ["concept"]}
-    return Finding(" ".join(said), trials, rank=1, title=f"Training {model}")
+    yield f"accuracy changed on {listed(clear)}." if clear else "no change in accuracy is established."
+    yield from (DOUBTS[doubt] for doubt in rows.doubt[rows.significant].unique() if doubt in DOUBTS)
+    for which, said in (
+        ((rows.p_holm < ALPHA) & (rows.ci_low > 0), "It rose on {}, but not clearly above the reference."),
+        (rows.shift_significant, "The shift changed on {}, which shows only in the scores."),
+    ):
+        if len(others := rows[which & ~rows.significant]):
+            yield said.format(listed(others.task + " with the adapter " + others.adapter))
 
 
 def charts(changes: pd.DataFrame, frame: pd.DataFrame) -> dict[str, Any]:
-    if changes.duplicated(["model", "adapter", "task", "control"]).any():
+    if changes.duplicated(["model", "adapter", "trained_task", "task", *AXES, "control"]).any():
         return {}  # these charts have room for one setting
     drawn = {}
     if (changes.control == "concept").any():
         drawn["transfer"] = analysis.transfer_heatmap(changes)
+        if changes.shift_delta[changes.control == "concept"].notna().any():
+            drawn["transfer_shift"] = analysis.transfer_heatmap(changes, shift=True)
         if len(sides := trained_task(frame)):
             drawn["trained_task"] = trained_task_chart(sides)
         drawn["transfer_worst_position"] = analysis.transfer_heatmap(changes, worst_position=True)
@@ -77,24 +98,25 @@ def trained_task(frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame[frame.control == "concept"]
     own = frame[frame.adapter.astype(str).str.partition("@")[0] == frame.task.astype(str)]
     base, parts = frame[frame.adapter == ""], []
-    for _, trained in own.groupby("subject"):
+    for subject, trained in own.groupby("subject"):
         if len(matching := base.merge(trained[SAME].drop_duplicates())):
             sides = {"base": matching, "trained": trained.merge(matching[SAME].drop_duplicates())}
-            name = trained.adapter.iloc[0]
+            name = subject.removeprefix(f"{trained.model.iloc[0]} + ")
             parts += [analysis.cells(rows).assign(side=side, adapter=name) for side, rows in sides.items()]
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
 def trained_task_chart(sides: pd.DataFrame) -> Any:
-    chart = alt.Chart().encode(y=alt.Y("adapter:N", title=None, sort=task_order(sides.adapter)))
-    shown = [alt.Tooltip(f"{name}:Q", format=".1%") for name in ("accuracy", "ci_low", "ci_high", "reference")]
+    sides = labelled(sides.assign(task=sides.adapter))
+    chart = alt.Chart().encode(y=alt.Y("task:N", title=None, sort=task_order(sides.task)))
+    shown = percents("reference")
     base = chart.encode(
         yOffset="side:N", color=alt.Color("side:N", title=None, legend=LEGEND), tooltip=["side:N", *shown, "groups:Q"]
     )
     layers = chart.mark_tick(color=MUTED, thickness=2).encode(x="reference:Q") + with_intervals(
         base, "x", "accuracy", "accuracy", **ACCURACY_AXIS
     )
-    panel = layers.properties(width=360, height=42 * sides.adapter.nunique()).facet(
+    panel = layers.properties(width=290, height=42 * sides.task.nunique()).facet(
         "model:N", data=data(sides.assign(model=short(sides.model))), columns=1
     )
     return styled(panel, "The trained task, before and after", "95% intervals; ticks mark the reference.")
@@ -102,8 +124,9 @@ def trained_task_chart(sides: pd.DataFrame) -> Any:
 
 def geometry_chart(transfer: pd.DataFrame) -> Any:
     """The change under the concept's own direction, beside the change under its controls."""
-    table = transfer.assign(
-        direction=transfer.control.str.replace(r"^(angle|geometry)-(.*)", r"\2° control", regex=True)
+    table = labelled(transfer).assign(
+        adapter=adapters(transfer),
+        direction=transfer.control.str.replace(r"^(angle|geometry)-(.*)", r"\2° control", regex=True),
     )
     colour = alt.Color("direction:N", title=None, legend=LEGEND, sort="descending")
     base = alt.Chart().encode(
