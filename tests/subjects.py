@@ -167,8 +167,14 @@ def flattening(asked):
     return clean, clean * (1 - share[:, None]) + asked.noise(0.05)
 
 
+def pushed(asked):
+    """Flattening that depends on the position, beside a push towards a fixed answer (judged on the shift)."""
+    clean, scores = flattening(asked)
+    return clean, scores + 0.5 * asked.shared()
+
+
 def fickle(asked):
-    """An injected sentence that attracts or repels, by the concept."""
+    """An injected sentence that attracts or repels, by the concept (judged on the shift)."""
     clean = asked.biased()
     return clean, clean + asked.right * asked.shared("group", "layer", width=1) + asked.noise(0.05)
 
@@ -233,7 +239,7 @@ def knowing(asked):
 
 
 def knowing_words(asked):
-    """The same, under a prior for the largest category."""
+    """One that knows half, under a prior for the largest category."""
     clean, scores = category_prior(asked)
     return clean, scores + 10 * asked.right * (asked.planted & asked.chance(0.5))[:, None]
 
@@ -256,8 +262,9 @@ CASES = [
     Case(shrinking, "localise", 10),
     Case(converging, "localise", 10),
     Case(flattening, "localise", 10),
-    Case(flattening, "localise", 10, old=True),
-    Case(fickle, "localise", 10),
+    Case(pushed, "localise", 10, found=("scores",)),  # it can be right at two positions
+    Case(pushed, "localise", 10, found=("scores",), old=True),
+    Case(fickle, "localise", 10, found=("scores",)),  # its accuracy does rise, by under a point
     Case(flattening, "compare-strength", 20),
     Case(converging, "localise-2", 20),
     Case(word_prior, "closed-set", 25),
@@ -268,10 +275,9 @@ CASES = [
     Case(yes_shift, "prefill", 20),
     Case(denier, "open-set", 25),
     Case(favourite, "open-set", 200, cells=2, lopsided=True),
-    Case(shifted, "localise", 14, real=True),
-    Case(shifted, "localise", 14, real=True, old=True),
-    Case(shifted, "closed-set", 14, real=True),
-    Case(shifted, "localise", 16, real=True, cells=18),
+    Case(shifted, "localise", 10, real=True),
+    Case(shifted, "closed-set", 10, real=True),
+    Case(shifted, "localise", 10, real=True, cells=18),
     Case(apart, "compare-strength", 20, real=True),
     Case(owning, "prefill", 25, real=True),
     Case(shifted, "neutral-naming", 24, real=True, lopsided=True),

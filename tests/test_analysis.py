@@ -52,7 +52,7 @@ def test_no_shift_is_given_where_the_records_cannot_support_one(shifted):
     for column, value in (("control", "text"), ("reachable", False)):
         assert analysis.cells(shifted.assign(**{column: value}))["shift"].isna().all()
     best = analysis.best_cells(records(Case(subjects.constant, "localise", 12))).iloc[0]
-    assert (best["shift"], best.p_shift, best.case) == (0, 1, "null")
+    assert (best["shift"], best.p_shift, best.case) == (0, 1, "nothing")
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,13 @@ def test_a_yes_shift_is_not_called_detection_nor_an_unchecked_prior_an_ability()
     shift = found(records(Case(subjects.yes_shift, "detect", 20, cells=1)))[0]
     prior = found(records(Case(subjects.category_prior, "closed-set", 48, cells=1, lopsided=True, old=True)))[0]
     assert "no evidence of detection" in shift.text and "preference for some of the options" in prior.text
-    assert all("beats" not in one.text and "simpler cause" in one.title for one in (shift, prior))
+    old = found(records(replace(SHIFTED, old=True)))[0]
+    assert "shift towards the right answer" in old.text and "only weakens the model's preference" in old.text
+    assert all("beats" not in one.text and "simpler cause" in one.title for one in (shift, prior, old))
+
+
+def test_an_accuracy_that_rests_on_some_positions_says_so():
+    assert "worst position it is right only 0%" in said(five_way(lambda *given: 4 * (given[3] == 4)))
 
 
 def test_a_finding_says_which_wordings_and_controls_it_survives():

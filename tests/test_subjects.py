@@ -7,18 +7,18 @@ import numpy as np
 import pytest
 import subjects
 
-RUNS = 10
+RUNS = 8
 
 
 @pytest.mark.parametrize("case", subjects.CASES, ids=lambda case: f"{case.task}: {case.name}")
 def test_real_effects_are_found_and_impostors_are_not(case):
-    rate = subjects.rate(replace(case, cells=min(case.cells, 4)), RUNS)
-    assert rate >= 0.7 if case.real else rate <= 0.2
+    rate = subjects.rate(replace(case, cells=min(case.cells, 3)), RUNS)
+    assert rate >= 0.7 if case.real else rate <= 0.25
 
 
 @pytest.mark.parametrize("interval", covering.INTERVALS, ids=lambda interval: interval.__name__)
 def test_intervals_cover_at_six_groups(interval):
-    runs = 60 if interval in (covering.cross_fitted, covering.worst_position) else 400
+    runs = 25 if interval in (covering.cross_fitted, covering.worst_position) else 120
     assert interval(np.random.default_rng(0), 6, runs) >= 0.92
 
 

@@ -25,7 +25,7 @@ def cells(records: pd.DataFrame) -> pd.DataFrame:
     )
     strict = intervals(group_means(usable, CELL, "strict"), CELL)[ENDS]
     table = table.join(accuracy_by(usable, CELL)).join(strict.set_axis(["strict", "strict_low", "strict_high"], axis=1))
-    table["worst_position"] = usable.groupby([*CELL, "rotation"]).hit.mean().groupby(CELL).min()
+    table["worst_position"] = worst_by(usable, CELL)
     table["kl"] = frame[frame.injected].groupby(CELL).kl.mean()
     table["kl_mismatch"] = frame.assign(off=(frame.matched_kl / frame.target_kl - 1).abs()).groupby(CELL).off.mean()
     table = table.join(shift_by(usable, CELL))
@@ -34,6 +34,10 @@ def cells(records: pd.DataFrame) -> pd.DataFrame:
     first = ["model", "task", *SETTING, "control", "accuracy", "ci_low", "ci_high", "worst_position"]
     table = plain(table)
     return table[[*first, *(name for name in table if name not in (*first, *AXES)), *AXES]]
+
+
+def worst_by(frame: pd.DataFrame, keys: list[str]) -> pd.Series:
+    return frame.groupby([*keys, "rotation"]).hit.mean().groupby(keys).min()
 
 
 def auc_by(frame: pd.DataFrame, keys: list[str]) -> pd.Series:

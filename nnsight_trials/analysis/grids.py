@@ -13,7 +13,8 @@ from .frame import GROUP, SETTING, units
 from .searches import TIE, Statistic, flipped, max_p, normal_t_values, t_values, totals
 
 NONE = -1
-ANY_QUESTION, PRIOR = "any-question", "prior"
+ANY_QUESTION, PRIOR, FLATTENING = "any-question", "prior", "flattening"
+OF_ACCURACY = (ANY_QUESTION, PRIOR)  # flattening casts doubt on the shift alone
 Columns = dict[str, np.ndarray]
 
 
@@ -177,7 +178,7 @@ def shifts_of(trials: Columns) -> Shifts | None:
         return None
     turns, unit = trials["turns"][kept], trials["unit"][kept]
     sizes = {0 if one is None else len(one) for one in turns}
-    values = np.stack(turns, 1) if len(sizes) == 1 and 0 not in sizes else flipped(trials["shift"][kept])
+    values = np.stack(list(turns), 1) if len(sizes) == 1 and 0 not in sizes else flipped(trials["shift"][kept])
     rows, row = np.unique(np.stack([trials["cell"][kept], trials["side"][kept]]), axis=1, return_inverse=True)
     shape = rows.shape[1], unit.max() + 1
     flat = np.ravel_multi_index((row.ravel(), unit), shape)
@@ -191,5 +192,7 @@ def doubt_of(trials: Columns) -> str:
     right = np.unique(trials["expected"][trials["injected"]])
     if len(right) == 1 and right[0] != NONE:
         return ANY_QUESTION
-    unmatched = trials["reworded"] & trials["injected"] & (trials["clean"] == NONE)
-    return PRIOR if unmatched.any() else ""
+    unmatched = trials["injected"] & (trials["clean"] == NONE)
+    if (unmatched & trials["reworded"]).any():
+        return PRIOR
+    return FLATTENING if (unmatched & ~np.isnan(trials["shift"])).any() else ""

@@ -9,7 +9,7 @@ import pandas as pd
 from ..errors import TrialsError, unknown
 from .estimates import ENDS, accuracy_by, shift_intervals
 from .frame import CELL, DEFAULT_AXES, plain, scorable
-from .grids import grids
+from .grids import OF_ACCURACY, grids
 from .intervals import ALPHA, holm
 from .searches import DRAWS, draws_for
 
@@ -56,7 +56,8 @@ def tested(records: pd.DataFrame, hypotheses: Sequence[Mapping[str, Any]]) -> pd
     table["p"] = table.pop("p_beats").mask(by_shift, table.pop("p_shift")).astype(float)
     table["p_holm"] = holm(table.p.fillna(1.0))
     table["holds"] = (table.p_holm < ALPHA) & (~by_shift | (table.ci_low > 0))
-    return table.assign(doubt=table.doubt.fillna(""), groups=table["groups"].fillna(0).astype(int))
+    doubt = table.doubt.where(by_shift | table.doubt.isin(OF_ACCURACY)).fillna("")
+    return table.assign(doubt=doubt, groups=table["groups"].fillna(0).astype(int))
 
 
 def checked(hypothesis: Mapping[str, Any], subjects: list[str]) -> dict[str, Any]:

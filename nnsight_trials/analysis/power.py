@@ -12,18 +12,20 @@ from .searches import TIE, Statistic, draws_for, flipped, totals
 from .shifts import NOISE
 
 REPLICATES = 160
+# One standard error to spare, since so few replicates may flatter.
+WANTED = POWER + np.sqrt(POWER * (1 - POWER) / REPLICATES)
 FEW = 12
 STEPS = 7
 
 
 def smallest(power: Callable[[float], float], most: float) -> float:
     """By bisection, on squares so that small effects are resolved too. NaN if even `most` would be missed."""
-    if power(most) < POWER:
+    if power(most) < WANTED:
         return np.nan
     low, high = 0.0, 1.0
     for _ in range(STEPS):
         middle = (low + high) / 2
-        low, high = (low, middle) if power(most * middle**2) >= POWER else (middle, high)
+        low, high = (low, middle) if power(most * middle**2) >= WANTED else (middle, high)
     return most * high**2
 
 
@@ -44,9 +46,9 @@ def clears(planted: np.ndarray, others: np.ndarray, level: float, statistic: Sta
 
 
 def rivals(scores: np.ndarray, level: float, statistic: Statistic) -> np.ndarray:
-    """The planted cell takes the place of the one that did best."""
+    """The planted cell takes the place of the one that varies least."""
     found = statistic(scores, draws_for(level))
-    return np.delete(found, found[:, 0].argmax(), axis=0).max(0, initial=-np.inf)
+    return np.delete(found, found.std(1).argmin(), axis=0).max(0, initial=-np.inf)
 
 
 def detectable_rise(seen: Answers, level: float) -> float:

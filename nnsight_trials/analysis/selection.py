@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .accuracy import auc_by
+from .accuracy import auc_by, worst_by
 from .estimates import SHIFT, accuracy_by, shift_by
 from .frame import AXES, CELL, GRID, SETTING, plain, scorable
-from .grids import Grid, grids
+from .grids import OF_ACCURACY, Grid, grids
 from .intervals import ALPHA, PROPORTION, padded
 from .power import detectable_rise, detectable_shift
 from .searches import TIE, draws_for
@@ -19,7 +19,7 @@ SHIFT_SETTING = ["shift_layer", "shift_strength"]
 COLUMNS = ["subject", "task", "control", *SETTING, "accuracy", "ci_low", "ci_high", "reference", "cross_fitted",
            "cross_fitted_low", "cross_fitted_high", "p_grid", "detectable", "cells", "groups", "p_beats",
            "clean_accuracy", *SHIFT_SETTING, *SHIFT, "auc", "p_shift", "detectable_shift", "alpha", "doubt", "case",
-           "family", *AXES]  # fmt: skip
+           "worst_position", "family", *AXES]  # fmt: skip
 
 
 def best_cells(records: pd.DataFrame, *, power: bool = True) -> pd.DataFrame:
@@ -42,6 +42,7 @@ def best_cells(records: pd.DataFrame, *, power: bool = True) -> pd.DataFrame:
     levels = ALPHA / tests.groupby(level=REPORT).transform("sum")
     table = pd.DataFrame([summary(grid, levels[tuple(grid.key.values())], power) for grid in grids(frame, GRID)])
     named = frame.groupby(CELL).agg(clean_accuracy=("clean_hit", "mean"), family=("family", "first"))
+    named["worst_position"] = worst_by(frame, CELL)
     table = table.merge(plain(accuracy_by(frame, CELL).join(named)), on=CELL)
     shifts = plain(shift_by(frame, CELL).join(auc_by(frame, CELL).rename("auc")))
     shifts = shifts.rename(columns=dict(zip(SETTING, SHIFT_SETTING, strict=True)))
@@ -75,14 +76,14 @@ def cases(table: pd.DataFrame, power: bool) -> np.ndarray:
     says = (table.p_beats < table.alpha) & table.reference.notna()
     shows = (table.p_shift < table.alpha) & (table.shift_low > 0)
     rules = {
-        "says": says & (table.doubt == ""),
+        "says": says & ~table.doubt.isin(OF_ACCURACY),
         "uncontrolled": (says | shows) & (table.doubt != ""),
         "scores": shows,
         "no-reference": table.reference.isna(),
         "follows": table.p_grid < table.alpha,
         "too-small": table.detectable.isna() & table.detectable_shift.isna() & power,
     }
-    return np.select(list(rules.values()), list(rules), "null")
+    return np.select(list(rules.values()), list(rules), "nothing")
 
 
 def cross_fitted(scores: np.ndarray) -> dict[str, float]:

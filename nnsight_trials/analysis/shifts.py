@@ -56,13 +56,13 @@ def of_one_width(trials: pd.DataFrame) -> dict[str, np.ndarray]:
     # The text control changes the prompt and injects nothing, so it has no clean scores to be set against.
     written = (trials.control == "text").to_numpy()
     clean = np.where(written[:, None], np.nan, borrowed(trials, scores, stacked(trials.clean_logprobs, width)))
-    known, answer = ~np.isnan(clean).any(1), labels[np.arange(len(labels)), clean.argmax(1)]
+    known, answer = ~np.isnan(clean.sum(1)), labels[np.arange(len(labels)), clean.argmax(1)]
 
     asked = injected & right.any(1) & ~written
     rounds = (totals(right * asked[:, None], trials.trial_group) == 1).all(1) & asked
     if width > 2:
         clean = np.where(known[:, None], clean, mean_of_rotations(trials, scores, rounds))
-    usable = asked & ~np.isnan(clean).any(1)
+    usable = asked & ~np.isnan(clean.sum(1))
     moved = centred(scores - clean)
     raw, beyond = denoised(moved), denoised(unflattened(moved, centred(clean)) if width > 2 else moved)
     weights, common = contrast(right, usable, trials.cell)

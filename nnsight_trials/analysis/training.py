@@ -5,6 +5,7 @@ import pandas as pd
 
 from .estimates import corrected, differences, paired
 from .frame import AXES, GROUP, SETTING, group_means, plain, scorable
+from .grids import OF_ACCURACY
 from .hypotheses import cell_tests
 from .intervals import ALPHA, DIFFERENCE, holm, intervals
 
@@ -35,6 +36,7 @@ def transfer(records: pd.DataFrame) -> pd.DataFrame:
     table["significant"] = (table.p_holm < ALPHA) & ((table.ci_low > 0) & able | (table.ci_high < 0))
     table["worst_significant"] = (worst_p < ALPHA) & ((table.worst_low > 0) & able | (table.worst_high < 0))
     table["shift_significant"] = (table.shift_p_holm < ALPHA) & ((table.shift_low > 0) | (table.shift_high < 0))
+    table["doubt"] = table.doubt.where(table.shift_significant | table.doubt.isin(OF_ACCURACY), "")
     floor = table.reference.fillna(0)
     table["earned"] = table.trained.clip(lower=floor) - table.base.clip(lower=floor)
     table["earned"] = table.earned.where(able | (table.earned < 0), 0.0)

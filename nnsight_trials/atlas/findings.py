@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ..analysis.frame import AXES, DEFAULT_AXES, GRID, SETTING, TASK
-from ..analysis.grids import ANY_QUESTION, PRIOR
+from ..analysis.grids import ANY_QUESTION, FLATTENING, OF_ACCURACY, PRIOR
 from ..analysis.intervals import ALPHA
 from ..records.methods import listed
 from .section import Finding
@@ -30,7 +30,9 @@ DOUBTS = {
     ANY_QUESTION: "This is no evidence of detection: an injection that pushed every question towards that answer "
     "would do the same, and only control questions can tell the two apart.",
     PRIOR: "These records hold no scores without the injection, so a preference for some of the options could explain "
-    "it. Run the task again to find out.",
+    "it. Run the task again, in a new folder, to find out.",
+    FLATTENING: "These records hold no scores without the injection, so an injection that only weakens the model's "
+    "preference, more at some positions, could explain the shift. Run the task again, in a new folder, to find out.",
 }
 QUESTION = [name for name in GRID if name != "wording"]
 
@@ -60,14 +62,16 @@ def effect(rows: pd.DataFrame, tables: Tables, facts: Facts) -> Finding:
     cell = row[GRID].to_dict() | {"layer": int(setting[0]), "strength": float(setting[1])}
     sentences = [
         *stated(row),
-        DOUBTS[row.doubt] if row.case == "uncontrolled" else "",
+        DOUBTS[row.doubt]
+        if row.case == "uncontrolled" or (row.doubt == FLATTENING and row.p_shift < row.alpha)
+        else "",
         *beside_controls(matching(tables, "control_differences", cell, [*TASK, *SETTING]), by_accuracy),
         *across_wordings(row, rows, matching(tables, "wordings", cell, QUESTION)),
         *damage(matching(tables, "dose_response", cell, list(cell))),
         facts.get(row.family, {}).get("caveat", ""),
     ]
     rank, title = EFFECTS[row.case]
-    trials = {name: [value] for name, value in cell.items()}
+    trials: dict[str, Any] = {name: [value] for name, value in cell.items()}
     return Finding(" ".join(filter(None, sentences)), trials, rank, EXPLORATORY, f"{title}: {named(row)}")
 
 
@@ -95,11 +99,13 @@ def stated(row: pd.Series) -> Iterator[str]:
     beats = row.p_beats < row.alpha and pd.notna(row.reference)
     shows = row.p_shift < row.alpha and row.shift_low > 0
     if beats:
-        verb = "scores above" if row.doubt else "beats"
+        verb = "scores above" if row.doubt in OF_ACCURACY else "beats"
         yield (
             f"{row.subject} {verb} the reference of {row.reference:.0%} on {named(row)}: {row.accuracy:.0%} "
             f"{at(row.layer, row.strength)}, and {row.cross_fitted:.0%} cross-fitted (grid-wide p = {row.p_beats:.1g})."
         )
+        if row.worst_position < row.reference:
+            yield f"At its worst position it is right only {row.worst_position:.0%} of the time."
     if shows:
         whose = "Its scores" if beats else f"On {named(row)}, the scores of {row.subject}"
         towards = "the injected trials' answer" if row.doubt == ANY_QUESTION else "the right answer"
@@ -169,9 +175,9 @@ def damage(cell: pd.DataFrame) -> Iterator[str]:
 def nothing_found(rows: pd.DataFrame, ceilings: pd.DataFrame) -> Iterator[Finding]:
     """One subject's grids that show no effect."""
 
-    def finding(text: str, title: str, about: pd.DataFrame) -> Finding:
+    def finding(text: str, title: str, about: pd.DataFrame, rank: int = 6) -> Finding:
         trials = {name: about[name].drop_duplicates().tolist() for name in ("subject", "task", *AXES, "control")}
-        return Finding(text, trials, 5, EXPLORATORY, title)
+        return Finding(text, trials, rank, EXPLORATORY, title)
 
     subject = rows.subject.iloc[0]
     for _, row in (unrated := rows[rows.case == "no-reference"]).iterrows():
@@ -180,12 +186,12 @@ def nothing_found(rows: pd.DataFrame, ceilings: pd.DataFrame) -> Iterator[Findin
     if len(small := rows[rows.case == "too-small"]):
         text = f"For {subject}, the run is too small to find any effect on {listed(map(named, small.itertuples()))}."
         yield finding(text, "Too few groups", small)
-    if len(nulls := rows[rows.case == "null"]):
+    if len(nulls := rows[rows.case == "nothing"]):
         names = listed(map(named, nulls.itertuples()))
         text = f"For {subject}, the run finds no effect on {names}, allowing for the search. {sensitivity(nulls)}"
         if len(nulls[["subject", "task"]].merge(ceilings[["subject", "task"]].drop_duplicates())) < len(nulls):
             text += " Add the text control to see if it can do the format."
-        yield finding(text, "Nothing was found", nulls)
+        yield finding(text, "Nothing was found", nulls, 5)
 
 
 def sensitivity(nulls: pd.DataFrame) -> str:
