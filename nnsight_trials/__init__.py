@@ -7,9 +7,11 @@ from .studies import STUDIES
 
 # Imported on first use, so that `--help` and `report` never wait for torch.
 _HOMES = {
+    "Change": "interventions.changes",
     "Grade": "tasks.grading",
     "Group": "tasks.task",
     "Injection": "trial",
+    "Target": "interventions.changes",
     "Task": "tasks.task",
     "Trial": "trial",
     "TrialsError": "errors",
@@ -23,6 +25,7 @@ _HOMES = {
     "report": "commands.report",
     "rescore": "commands.rescore",
     "run": "commands.run",
+    "save_vectors": "interventions.vector_files",
     "show": "commands.show",
     "span": "spans",
 }

@@ -9,16 +9,24 @@ Extent = Literal["span", "last-token", "onward", "through-reply"]
 
 @dataclass(frozen=True)
 class Injection:
-    """Add `concept`'s vector to the span called `span`, at `weight` times the sweep's strength.
+    """Edit the span called `span`, as by adding `concept`'s vector, at `weight` times the sweep's strength.
 
     `extent` is the span's tokens (`span`), the last of them (`last-token`), all from its first to the end
     of the prompt (`onward`), or those and every generated token (`through-reply`).
+
+    The sweep sets the `layer`, `site`, `operation` and `strength`, unless they are given here. With `same_kl`, an
+    operation of its own is scaled until it moves the output as far as the sweep's would.
     """
 
     concept: str
     span: str
     extent: Extent = "span"
     weight: float = 1.0
+    layer: int | float | None = None
+    site: str | None = None
+    operation: str | None = None
+    strength: float | None = None
+    same_kl: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,8 @@ class Trial:
     `prompt` is one user turn, or alternating user and assistant turns that end on the user's.
     `choices` is a list of labels, or a mapping from each label to the spellings that count for it.
     `prefill` starts the model's reply. `variant` names this question among its group's.
+    Readouts cover the span called `read`, or else the answer position. The cosine is taken with each concept in
+    `watch`, or else with those that the group injects.
     """
 
     prompt: str | Sequence[str]
@@ -37,6 +47,8 @@ class Trial:
     prefill: str = ""
     system: str | None = None
     variant: str = ""
+    read: str = ""
+    watch: Sequence[str] = ()
 
     @property
     def turns(self) -> list[str]:
@@ -57,3 +69,7 @@ class Condition(NamedTuple):
     layer: int
     strength: float
     control: str
+    wording: str = "original"
+    operation: str = "add"
+    site: str = "block"
+    band: int = 1

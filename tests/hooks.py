@@ -7,17 +7,19 @@ import re
 
 import numpy as np
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
 MARKED = re.compile("\ufdd0(.*?)\ufdd1(.*?)\ufdd2", re.DOTALL)
 BLOCKS = ("model.layers", "model.language_model.layers", "transformer.h")
+SITES = {"attention": ("self_attn", "attn"), "mlp": ("mlp", "feed_forward")}
 
 
 class Hooks:
     def __init__(self, source, adapter=None):
-        capped = AutoConfig.from_pretrained(source).model_type == "gemma2"
-        settings = {"attn_implementation": "eager"} if capped else {}
-        self.model = AutoModelForCausalLM.from_pretrained(source, dtype="float32", use_kernels=False, **settings).eval()
+        kind = AutoConfig.from_pretrained(source).model_type
+        settings = {"attn_implementation": "eager"} if kind == "gemma2" else {}
+        auto = AutoModelForImageTextToText if kind == "mistral3" else AutoModelForCausalLM
+        self.model = auto.from_pretrained(source, dtype="float32", use_kernels=False, **settings).eval()
         self.tokenizer = AutoTokenizer.from_pretrained(source)
         modules = dict(self.model.named_modules())
         self.blocks = next(modules[name] for name in BLOCKS if name in modules)
@@ -50,11 +52,13 @@ class Hooks:
         return encoded.input_ids, spans
 
     @contextlib.contextmanager
-    def hooked(self, layer, change):
+    def hooked(self, layer, change, site="block"):
         def hook(_module, _inputs, output):
             return (change(output[0]), *output[1:]) if isinstance(output, tuple) else change(output)
 
-        handle = self.blocks[layer].register_forward_hook(hook)
+        children = dict(self.blocks[layer].named_children())
+        module = self.blocks[layer] if site == "block" else next(children[n] for n in SITES[site] if n in children)
+        handle = module.register_forward_hook(hook)
         try:
             yield
         finally:
@@ -72,10 +76,18 @@ class Hooks:
         with self.hooked(layer, add):
             return self.model(torch.tensor([list(ids)]), use_cache=False).logits[0]
 
+    @contextlib.contextmanager
+    def replaying(self, edits):
+        """While this lasts, every pass has these edits, which are in the form that `show --json` gives."""
+        with contextlib.ExitStack() as stack:
+            for edit in edits:
+                stack.enter_context(self.hooked(edit["layer"], functools.partial(replayed, edit), edit["site"]))
+            yield
+
     @torch.no_grad()
-    def stream(self, ids, layer):
+    def stream(self, ids, layer, site="block"):
         seen = []
-        with self.hooked(layer, lambda hidden: seen.append(hidden[0].clone()) or hidden):
+        with self.hooked(layer, lambda hidden: seen.append(hidden[0].clone()) or hidden, site):
             self.model(torch.tensor([list(ids)]), use_cache=False)
         return seen[0]
 
@@ -110,6 +122,32 @@ class Hooks:
         for _ in range(count):
             new.append(int(self.logits([*ids, *new], layer, edits)[-1].argmax()))
         return new
+
+
+def replayed(edit, hidden):
+    hidden, vectors, positions = hidden.clone(), torch.as_tensor(edit["vector"]), list(edit["positions"])
+    positions += range(positions[-1] + 1, hidden.shape[1]) if edit["through_reply"] else []
+    for number, position in enumerate(positions):
+        if position < hidden.shape[1]:
+            h, vector = hidden[0, position], vectors[number] if vectors.dim() == 2 else vectors
+            unit = vector / vector.norm()
+            hidden[0, position] = {
+                "add": h + vector,
+                "multiply": h * vector,
+                "project-out": h - edit.get("weight", 0) * (h @ unit) * unit,
+                "replace": vector,
+            }[edit["operation"]]
+    return hidden
+
+
+def replay_gap(hooks, shown, edits=None):
+    """How far a trial of `show` is from the hooks: in log-probability, or infinitely if the text differs."""
+    with hooks.replaying(shown["edits"] if edits is None else edits):
+        if "choices" in shown:
+            found = hooks.logprobs(shown["input_ids"], 0, [], shown["choices"])
+            return np.abs(np.subtract(found, list(shown["logprobs"].values()))).max()
+        same = hooks.greedy(shown["input_ids"], 0, [], len(shown["generated_ids"])) == shown["generated_ids"]
+    return 0 if same else np.inf
 
 
 def edits_of(hooks, trial, layer, strength, baseline, token_shift=0):

@@ -25,6 +25,7 @@ INTERRUPTED = 130  # what typer makes of Ctrl-C
 Config = Annotated[Path | None, typer.Argument(help="A TOML file of settings, which flags override.")]
 Out = Annotated[Path, typer.Option(help="The run folder. The same command resumes it.")]
 NoReport = Annotated[bool, typer.Option("--no-report", help="Skip the report.")]
+Only = Annotated[list[str] | None, typer.Option(help="Keep only the trials with this value. Repeatable.")]
 Sources = Annotated[list[str], typer.Argument(help="Run folders, exports or Hub dataset ids.")]
 
 
@@ -54,7 +55,7 @@ def run(
     sweep = settle(Sweep, config, settings)
     if dry_run:
         for plan in library.dry_run(config, out=out, **settings).itertuples():
-            jobs = f", in {plan.jobs:,} jobs besides the survey and the vectors" if sweep.remote else ""
+            jobs = f", in at least {plan.jobs:,} jobs besides the survey and the vectors" if sweep.remote else ""
             display.line(f"{plan.model}, layers {plan.layers}: {plan.trials:,} trials, {plan.to_do:,} to do{jobs}.")
             display.line(f"A sample prompt:\n{plan.prompt}")
         return
@@ -99,9 +100,24 @@ def show(
     source: Annotated[str, typer.Argument(help="A run folder, an export or a Hub dataset id.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print replayable trials, one per line.")] = False,
     sample: Annotated[int | None, typer.Option(help="How many trials. By default 5, or all with --json.")] = None,
+    task: Only = None,
+    layer: Only = None,
+    strength: Only = None,
+    control: Only = None,
+    concept: Only = None,
+    outcome: Annotated[list[str] | None, typer.Option(help="right, wrong, invalid, or a grader's category.")] = None,
+    model: Only = None,
+    wording: Only = None,
+    operation: Only = None,
+    site: Only = None,
+    band: Only = None,
+    variant: Only = None,
 ) -> None:
     """Show trials, with the injected tokens highlighted."""
-    for trial in library.show(source, SHOWN_TRIALS if sample is None and not as_json else sample):
+    cell = {"task": task, "layer": layer, "strength": strength, "control": control, "model": model}
+    axes = {"wording": wording, "operation": operation, "site": site, "band": band, "variant": variant}
+    count = SHOWN_TRIALS if sample is None and not as_json else sample
+    for trial in library.show(source, count, concept=concept, outcome=outcome, **cell, **axes):
         print(json.dumps(trial)) if as_json else display.trial(trial)
 
 

@@ -1,14 +1,21 @@
 """The preflight: will this model give trustworthy trials?"""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..engine.engine import Engine
+from ..engine.rows import Place
+from ..engine.shipped.anatomy import SITES
 from ..engine.shipped.scoring import score_rows
+from ..engine.survey import described
 from ..engine.tokens import answers, encode
-from ..interventions.doses import Direction, tensors
+from ..errors import TrialsError
+from ..interventions.directions import Direction, tensors
+from ..interventions.readouts import READOUTS, try_out
 from ..settings import Check, File, settle
 from ..settings.keywords import takes
 from ..sweep.inputs import open_engine
@@ -28,8 +35,10 @@ def check(config: File = None, /, **settings: Any) -> pd.DataFrame:
     plan = Plan(setup.sweep(models=[setup.model], tasks=["localise"], layers=setup.layers, groups=2), engine)
     plan.count()
     trials = [plan.draw(plan.tasks[0], group)[2 * group] for group in range(2)]
-    engine.prepare(list(range(engine.subject.depth)))
-    findings = [*prompt_findings(engine, trials[0]), *pass_findings(plan, trials), *layer_findings(engine)]
+    engine.prepare((layer, "block") for layer in range(engine.subject.depth))
+    parts = part_findings(plan)
+    findings = [*prompt_findings(engine, trials[0]), *pass_findings(plan, trials), *parts]
+    findings += layer_findings(engine)
     return pd.DataFrame(findings, columns=["check", "status", "detail"])
 
 
@@ -46,28 +55,28 @@ def prompt_findings(engine: Engine, trial: Trial) -> list[Finding]:
 
 
 def pass_findings(plan: Plan, trials: list[Trial]) -> list[Finding]:
-    """Real prompts of different lengths, with a random direction of each layer's typical norm."""
+    """Real prompts of different lengths, with a random direction of each place's typical norm."""
     engine, subject, survey = plan.engine, plan.engine.subject, plan.engine.survey
     draw = np.random.default_rng(0).standard_normal(subject.width, dtype=np.float32)
     direction = Direction.of(draw / np.linalg.norm(draw))
 
-    def row(trial: Trial, layer: int, scale: float | None) -> dict[str, Any]:
+    def row(trial: Trial, place: Place, scale: float | None) -> dict[str, Any]:
         prompt = encode(subject, trial)
         found = answers(subject, prompt, trial)
-        edits = () if scale is None else ((prompt.positions(trial.injections[0]), direction.key, scale, False),)
+        edit = {"layer": place[0], "site": place[1], "operation": "add", "direction": direction.key, "scale": scale}
+        edit |= {"positions": prompt.positions(trial.injections[0]), "through_reply": False}
         return {
             "ids": prompt.ids,
-            "reference": prompt.ids,
-            "layer": layer,
-            "edits": edits,
+            "edits": () if scale is None else (edit,),
             "stems": found.stems,
             "picks": found.picks,
         }
 
-    rows = [row(trials[0], plan.layers[0], None), row(trials[0], plan.layers[0], 0.0)]
-    rows += [row(trial, layer, survey.stream["norms"][layer]) for layer in plan.layers for trial in trials]
+    places = [place for place in survey.places if place[0] in plan.layers]
+    rows = [row(trials[0], places[0], None), row(trials[0], places[0], 0.0)]
+    rows += [row(trial, place, survey.places[place].norm) for place in places for trial in trials]
     options: dict[str, Any] = {"directions": tensors([direction]), "adapter": plan.inputs.adapter}
-    ways: list[dict[str, Any]] = [{}, {"fast_layers": []}, {"fast_layers": [], "batch_tokens": 1}]
+    ways: list[dict[str, Any]] = [{}, {"fast_places": []}, {"fast_places": [], "batch_tokens": 1}]
     usual, batched, single = (engine.gather(score_rows, rows, **options, **way) for way in ways)
 
     def agreement(name: str, these: list[Any], those: list[Any]) -> Finding:
@@ -87,16 +96,31 @@ def pass_findings(plan: Plan, trials: list[Trial]) -> list[Finding]:
     ]
 
 
+def part_findings(plan: Plan) -> list[Finding]:
+    """A model without one of these is still of use, so each is at worst a warning."""
+    engine = plan.engine
+
+    def tried(name: str, attempt: Callable[[], None], detail: str) -> Finding:
+        try:
+            attempt()
+        except TrialsError as error:
+            return (name, "warning", str(error))
+        return (name, "ok", detail)
+
+    sites = [
+        tried(f"{site} site", partial(engine.prepare, [(layer, site) for layer in plan.layers]), "can be edited")
+        for site in SITES[:-1]
+    ]
+    return [*sites, tried("lens", partial(try_out, READOUTS["lens"], engine), "equals the output at the last block")]
+
+
 def layer_findings(engine: Engine) -> list[Finding]:
     survey = engine.survey
-    slow = [layer for layer in sorted(survey.layers) if layer not in survey.fast_layers]
-    blocked = [layer for layer, facts in sorted(survey.layers.items()) if not facts.reachable]
+    slow = [place for place in survey.places if place not in survey.fast_places]
+    blocked = [layer for (layer, site), facts in survey.places.items() if site == "block" and not facts.reachable]
     where = f"{engine.runner.facts['backend']}, {survey.stream['dtype']}"
+    path = f"plain at {described(slow)}" if slow else "fast at every layer"
     return [
-        (
-            "path",
-            "warning" if slow else "ok",
-            f"{f'plain at layers {slow}' if slow else 'fast at every layer'} ({where})",
-        ),
-        ("unreachable layers", "ok" if len(blocked) < len(survey.layers) else "failed", str(blocked)),
+        ("path", "warning" if slow else "ok", f"{path} ({where})"),
+        ("unreachable layers", "ok" if len(blocked) < engine.subject.depth else "failed", str(blocked)),
     ]

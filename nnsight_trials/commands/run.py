@@ -48,7 +48,7 @@ def plans_of(config: Sweep, out: Path | None) -> list[Plan]:
 def dry_run(config: File = None, /, *, out: File = None, **settings: Any) -> pd.DataFrame:
     """For each model, the trials, those still to do, their remote jobs and a sample prompt. No weights load."""
     sweep = settle(Sweep, config, settings)
-    plans = plans_of(sweep, None)
+    plans = plans_of(sweep, Path(out).expanduser() if out else None)
     done = NOTHING_DONE
     if out:
         folder = RunFolder(Path(out).expanduser(), sweep.shard)
@@ -57,6 +57,6 @@ def dry_run(config: File = None, /, *, out: File = None, **settings: Any) -> pd.
     rows = []
     for plan in plans:
         total, (left, jobs) = plan.count()[0], plan.count(done)
-        prompt = encode(plan.engine.subject, plan.draw(plan.tasks[0], 0)[0]).text
+        prompt = encode(plan.engine.subject, plan.draw(plan.tasks[0], 0, next(iter(plan.grid.wordings)))[0]).text
         rows.append((plan.engine.subject.name, plan.layers, total, left, jobs, prompt))
     return pd.DataFrame(rows, columns=["model", "layers", "trials", "to_do", "jobs", "prompt"])

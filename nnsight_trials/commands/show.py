@@ -1,58 +1,92 @@
 """Stored trials, with all that it takes to run them again without this package."""
 
-import json
 from collections.abc import Iterator
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import safe_open
+import pandas as pd
 
-from ..errors import TrialsError
-from ..records.load import Source, locate, tables
+from ..errors import TrialsError, unknown
+from ..records.directions import stored_directions
+from ..records.load import Source, locate, read_frame, tables
+from ..sweep.replay import COLUMNS, replayable
 
-HEAD = ("trial_id", "model", "revision", "adapter", "task", "layer", "strength", "control", "group", "rotation",
-        "prompt", "highlights", "expected", "answer", "input_ids")  # fmt: skip
-COLUMNS = [*HEAD, "edits", "choices", "labels", "logprobs", "generated_ids", "reply"]
+FILTERS = ("model", "task", "layer", "strength", "control", "wording", "operation", "site", "band", "variant")
+NUMBERS = ("layer", "strength", "band")
 
 
-def show(source: Source, sample: int | None = None, seed: int = 0) -> Iterator[dict[str, Any]]:
-    """Every trial, or a uniform sample. Each edit's `vector` is what was added, already scaled."""
-    [folder] = locate([source])
-    total = sum(len(table) for table in tables([folder], ["trial_id"]))
+def show(
+    source: Source,
+    sample: int | None = None,
+    seed: int = 0,
+    *,
+    task: Any = None,
+    layer: Any = None,
+    strength: Any = None,
+    control: Any = None,
+    concept: Any = None,
+    outcome: Any = None,
+    model: Any = None,
+    wording: Any = None,
+    operation: Any = None,
+    site: Any = None,
+    band: Any = None,
+    variant: Any = None,
+) -> Iterator[dict[str, Any]]:
+    """Every trial, or a uniform `sample`, as a dict that holds enough to replay it. An edit's `vector` is scaled.
+
+    `source` is a run, or some rows of its records. Each keyword keeps the trials with that value, or with any of a
+    list of them. `outcome` is `right`, `wrong`, `invalid`, or a grader's category.
+    """
+    given = dict(
+        zip(FILTERS, (model, task, layer, strength, control, wording, operation, site, band, variant), strict=True)
+    )
     if sample is not None and sample < 1:
         raise TrialsError("A sample needs at least 1 trial.")
-    wanted = np.zeros(total, dtype=bool)
-    wanted[np.random.default_rng(seed).permutation(total)[:sample]] = True
-    homes, start = direction_files(folder), 0
-
-    @lru_cache(maxsize=1024)
-    def direction(key: str) -> np.ndarray:
-        if key not in homes:
-            raise TrialsError(f"{folder / 'directions'} lacks the vector {key}, so its trials cannot be replayed.")
-        with safe_open(homes[key], "np") as file:
-            return file.get_tensor(key)
-
-    for table in tables([folder], COLUMNS):
-        for row in table.filter(wanted[start : start + len(table)]).to_pylist():
-            edits = [
-                {"vector": (np.float32(edit.pop("scale")) * direction(edit.pop("direction"))).tolist(), **edit}
-                for edit in row["edits"]
-            ]
-            yield {key: row[key] for key in HEAD} | {"edits": edits} | outcome(row)
-        start += len(table)
+    in_memory = isinstance(source, pd.DataFrame) and "folder" in source.attrs and "trial_id" in source
+    [folder] = locate([source.attrs["folder"] if in_memory else source])  # type: ignore[union-attr]
+    records = read_frame([folder], ["trial_id", *FILTERS, "concepts", "outcome", "correct", "valid"])
+    kept = records[records.trial_id.isin(source.trial_id)] if in_memory else records  # type: ignore[union-attr]
+    for name, wanted in (given | {"concept": concept, "outcome": outcome}).items():
+        if wanted is not None:
+            kept = matching(kept, name, wanted)
+    ids = kept.trial_id.to_numpy()
+    chosen = set(ids[np.random.default_rng(seed).permutation(len(ids))[:sample]])
+    direction = stored_directions(folder)
+    return (
+        replayable(row, direction)
+        for table in tables([folder], COLUMNS)
+        for row in table.filter(np.array([one in chosen for one in table["trial_id"].to_pylist()], bool)).to_pylist()
+    )
 
 
-def outcome(row: dict[str, Any]) -> dict[str, Any]:
-    if row["choices"] is None:
-        return {"generated_ids": row["generated_ids"], "reply": row["reply"]}
-    return {"choices": json.loads(row["choices"]), "logprobs": dict(zip(row["labels"], row["logprobs"], strict=True))}
+def matching(records: pd.DataFrame, name: str, wanted: Any) -> pd.DataFrame:
+    """A value that no trial has is refused, so that a misspelling does not look like an empty result."""
+    values = values_of(records, name).dropna()
+    asked = list(wanted) if isinstance(wanted, list | tuple | set | range) else [wanted]
+    if name in NUMBERS:
+        asked = [part for one in asked for part in (one.split(",") if isinstance(one, str) else [one])]
+        values = values.map("{:g}".format)
+    folded = values.astype(str).str.casefold()
+    keys = [spelled(getattr(one, "name", one), name in NUMBERS) for one in asked]
+    if not folded.isin(keys).any():
+        held = sorted(set(values.astype(str)), key=lambda text: (len(text), text) if name in NUMBERS else (0, text))
+        raise unknown(f"{name} among these trials:", ", ".join(map(str, asked)), held[:40] or ["none"])
+    return records.loc[folded.index[folded.isin(keys)].unique().sort_values()]
 
 
-def direction_files(folder: Path) -> dict[str, Path]:
-    homes: dict[str, Path] = {}
-    for path in sorted((folder / "directions").glob("[!.]*.safetensors")):
-        with safe_open(path, "np") as file:
-            homes |= dict.fromkeys(file.keys(), path)
-    return homes
+def spelled(value: Any, number: bool) -> str:
+    try:
+        return f"{float(value):g}" if number else str(value).strip().casefold()
+    except ValueError:
+        return str(value)
+
+
+def values_of(records: pd.DataFrame, name: str) -> pd.Series:
+    """Indexed by trial, which can have several."""
+    if name == "concept":
+        return records.concepts.explode()
+    if name != "outcome":
+        return records[name].astype(object)
+    verdicts = records.correct.astype(object).map({True: "right", False: "wrong"})
+    return pd.concat([records.outcome.astype(object), verdicts, records.valid.astype(object).map({False: "invalid"})])

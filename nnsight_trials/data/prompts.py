@@ -1,5 +1,6 @@
 """The built-in prompts, with a researcher's overrides."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from string import Formatter
 from typing import Any
@@ -12,17 +13,30 @@ Prompts = dict[str, dict[str, Any]]
 OPTIONAL_FIELDS = {"told", "none"}
 
 
-def read_prompts(overrides: Path | None = None) -> Prompts:
-    prompts = read_toml(FILES / "prompts.toml")
-    for section, entries in (read_toml(overrides) if overrides else {}).items():
+def read_prompts(source: Any = None) -> Prompts:
+    """`source` is a TOML file of overrides, or the same as a dict."""
+    files = [FILES / "prompts.toml", *sorted((FILES / "prompts").glob("*.toml"))]
+    built_in = {section: entries for file in files for section, entries in read_toml(file).items()}
+    return overridden(built_in, overrides_of(source), "the prompts" if isinstance(source, Mapping) else str(source))
+
+
+def overrides_of(source: Any) -> dict[str, Any]:
+    if source is None or isinstance(source, Mapping):
+        return dict(source or {})
+    if not isinstance(source, str | Path):
+        raise TrialsError(f"The prompts must be a TOML file or a dict of sections, not {type(source).__name__}.")
+    return read_toml(Path(source).expanduser())
+
+
+def overridden(prompts: Prompts, overrides: dict[str, Any], where: str) -> Prompts:
+    for section, entries in overrides.items():
         if section not in prompts or not isinstance(entries, dict):
-            raise unknown(f"section in {overrides}:", section, prompts)
+            raise unknown(f"section in {where}:", section, prompts)
         for key, value in entries.items():
             if key not in prompts[section]:
-                raise unknown(f"prompt in {overrides} [{section}]:", key, prompts[section])
-            _check_override(f"{overrides}: {section}.{key}", value, prompts[section][key])
-            prompts[section][key] = value
-    return prompts
+                raise unknown(f"prompt in {where} [{section}]:", key, prompts[section])
+            _check_override(f"{where}: {section}.{key}", value, prompts[section][key])
+    return {section: entries | overrides.get(section, {}) for section, entries in prompts.items()}
 
 
 def _check_override(where: str, value: Any, default: Any) -> None:

@@ -17,16 +17,17 @@ from .adapters import Adapter
 from .job import Finished, Job
 from .local import LocalRunner
 from .remote import RemoteRunner
-from .shipped.probing import probe_layers
+from .rows import Options, Place, Tokens
+from .shipped.probing import probe_places
 from .subject import find_subject
-from .survey import TEXT, Survey, extend
+from .survey import TEXT, Survey, described, extend
 from .tokens import Prompt, encode
 
 QUIET_ROWS = 100
 
 
 class Engine:
-    def __init__(self, source: str, setup: Setup, calibration: list[str], tickets: Path | None = None) -> None:
+    def __init__(self, source: Any, setup: Setup, calibration: list[str], tickets: Path | None = None) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self.subject = find_subject(source, setup)
@@ -46,42 +47,45 @@ class Engine:
         gc.collect()
         torch.cuda.empty_cache()
 
-    def prepare(self, layers: list[int]) -> None:
-        """Survey the layers that have not been surveyed. Every other job relies on this."""
-        if not (new := [layer for layer in layers if layer not in self.survey.layers]):
+    def prepare(self, places: Iterable[Place]) -> None:
+        """Survey the places that have not been surveyed. Every other job relies on this."""
+        if not (new := [place for place in dict.fromkeys(places) if place not in self.survey.places]):
             return
         extend(self.survey, new, self._probe, self.subject.name, try_fast=not self.setup.plain)
-        slow = [layer for layer in new if layer not in self.survey.fast_layers]
+        slow = [place for place in new if place not in self.survey.fast_places]
         if slow and not self.setup.plain:
-            notice(f"The fast path is not exact on {self.subject.name} at layers {slow}: they take the plain path.")
+            notice(f"The fast path is not exact on {self.subject.name} at {described(slow)}: they take the plain path.")
 
-    def _probe(self, layers: list[int], **options: Any) -> list[Any]:
-        text = tuple(self.subject.tokenizer(TEXT).input_ids)
-        calibration = [prompt.ids for prompt in self.calibration]
-        rows = [{"layer": layer} for layer in layers]
-        return self.gather(
-            probe_layers, rows, "survey", text=text, calibration=calibration, stream=self.survey.stream, **options
-        )
+    @property
+    def probe_text(self) -> Tokens:
+        return tuple(self.subject.tokenizer(TEXT).input_ids)
+
+    def _probe(self, places: list[Place], **options: Any) -> list[Any]:
+        stream = {key: value for key, value in self.survey.stream.items() if key != "sinks"}  # too large to send
+        known = {"calibration": [prompt.ids for prompt in self.calibration], "stream": stream}
+        rows = [{"place": place} for place in places]
+        return self.gather(probe_places, rows, "survey", text=self.probe_text, **known, **options)
 
     def job(
         self, function: Any, rows: list[Any], tags: list[Any], adapter: Adapter | None = None, **options: Any
     ) -> Job:
-        defaults: dict[str, Any] = {
+        defaults: Options = {
             "depth": self.subject.depth,
             "width": self.subject.width,
             "window": self.subject.window,
             "stop_ids": self.subject.stop_ids,
             "dtype": self.survey.stream.get("dtype"),
-            "fast_layers": self.survey.fast_layers if self.survey.layers else [],
+            "fast_places": self.survey.fast_places,
             "fast_replies": self.survey.fast_replies,
             "directions": {},
             "context": None,
-            "probe": False,
+            "standing": [],
+            "readouts": {},
             "temperature": 0,
         }
         if options.get("context"):
-            options["fast_layers"] = []
-        return Job(function, rows, tags, defaults | options, adapter)
+            options["fast_places"] = []
+        return Job(function, rows, tags, {**defaults, **options}, adapter)
 
     def stream(self, jobs: Iterable[Job], status: Callable[[str], None] = lambda _: None) -> Iterator[Finished]:
         return self.runner.stream(jobs, status)

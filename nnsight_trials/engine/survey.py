@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import TrialsError, brief
 from .job import JobError
+from .rows import Place
 
 TEXT = "One two three, and then a few more words to follow."
 # Half precision moves a log-probability by a few tenths when only the batch's shape changes.
@@ -16,8 +17,8 @@ Probe = Callable[..., list[dict[str, Any]]]
 
 
 @dataclass(frozen=True)
-class LayerFacts:
-    zero_error: float  # strength 0 against no edit
+class PlaceFacts:
+    norm: float  # of the median token's output there
     effect: float  # of an edit on earlier tokens
     fast_error: float  # the fast path against the plain one; infinite if it cannot run
 
@@ -28,8 +29,8 @@ class LayerFacts:
 
 @dataclass
 class Survey:
-    stream: dict[str, Any] = field(default_factory=dict)  # typical norms, sinks and dtype
-    layers: dict[int, LayerFacts] = field(default_factory=dict)
+    stream: dict[str, Any] = field(default_factory=dict)  # the blocks' typical norms, their sinks, and the dtype
+    places: dict[Place, PlaceFacts] = field(default_factory=dict)
     fast_replies: bool = True
 
     @property
@@ -37,42 +38,48 @@ class Survey:
         return TOLERANCE.get(self.stream["dtype"], 1.0)
 
     @property
-    def fast_layers(self) -> list[int]:
-        return sorted(layer for layer, facts in self.layers.items() if facts.fast_error <= self.tolerance)
+    def fast_places(self) -> list[Place]:
+        return sorted(place for place, facts in self.places.items() if facts.fast_error <= self.tolerance)
 
 
-def extend(survey: Survey, layers: list[int], probe: Probe, name: str, try_fast: bool) -> None:
-    """Add `layers` to the survey. `probe(layers, **options)` runs the probing job."""
+def described(places: list[Place]) -> str:
+    """Such as "layers [2, 3] and the mlp of layers [5]"."""
+    sites = {site: sorted(layer for layer, other in places if other == site) for _, site in places}
+    return " and ".join(f"the {site} of " * (site != "block") + f"layers {layers}" for site, layers in sites.items())
+
+
+def extend(survey: Survey, places: list[Place], probe: Probe, name: str, try_fast: bool) -> None:
+    """Add `places` to the survey. `probe(places, **options)` runs the probing job."""
     try:
-        plain = probe(layers, fast_layers=[], fast_replies=False, max_new_tokens=2)
+        plain = probe(places, fast_places=[], fast_replies=False, max_new_tokens=2)
     except JobError as error:
-        raise TrialsError(f"{name} fails a plain injected pass: {brief(error.error)}") from error
-    survey.stream = plain[0]["stream"]
+        raise TrialsError(f"{name} cannot be edited at {described(places)}: {brief(error.error)}") from error
+    survey.stream |= plain[0]["stream"]
     if not all(found["picks"].isfinite().all() for found in plain):
         raise TrialsError(f"{name} gives non-finite scores in {survey.stream['dtype']}. Try another --dtype.")
-    fast = probe_fast(layers, probe) if try_fast else [None] * len(layers)
-    for layer, slow, quick in zip(layers, plain, fast, strict=True):
+    fast = probe_fast(places, probe) if try_fast else [None] * len(places)
+    for place, slow, quick in zip(places, plain, fast, strict=True):
         picks = slow["picks"]
         fast_error = float((quick["picks"] - picks).abs().nan_to_num(float("inf")).max()) if quick else float("inf")
         zero_error, effect = (float((picks[ZERO] - picks[row]).abs().max()) for row in (CLEAN, INJECTED))
         if zero_error > survey.tolerance:
-            raise TrialsError(f"On {name}, an edit of strength 0 at layer {layer} changes the output.")
-        survey.layers[layer] = LayerFacts(zero_error, effect, fast_error)
+            raise TrialsError(f"On {name}, an edit of strength 0 at {described([place])} changes the output.")
+        survey.places[place] = PlaceFacts(slow["norm"], effect, fast_error)
     replies = fast[0] and fast[0]["replies"]
     # In half precision a near tie can fall either way, so there it is enough that the scores agree.
     agreed = replies and (replies == plain[0]["replies"] or survey.stream["dtype"] != "float32")
-    survey.fast_replies = survey.fast_replies and bool(agreed) and layers[0] in survey.fast_layers
+    survey.fast_replies = survey.fast_replies and bool(agreed) and places[0] in survey.fast_places
 
 
-def probe_fast(layers: list[int], probe: Probe) -> list[dict[str, Any] | None]:
+def probe_fast(places: list[Place], probe: Probe) -> list[dict[str, Any] | None]:
     """Try everything at once. An error on the server ends a whole job, so only then try the parts apart."""
 
-    def attempt(some: list[int], replies: bool) -> list[Any]:
+    def attempt(some: list[Place], replies: bool) -> list[Any]:
         try:
-            return probe(some, fast_layers=some, fast_replies=replies, max_new_tokens=2 * replies)
+            return probe(some, fast_places=some, fast_replies=replies, max_new_tokens=2 * replies)
         except JobError:
             return []
 
-    return attempt(layers, True) or [
-        ((layer == layers[0] and attempt([layer], True)) or attempt([layer], False) or [None])[0] for layer in layers
+    return attempt(places, True) or [
+        ((place == places[0] and attempt([place], True)) or attempt([place], False) or [None])[0] for place in places
     ]

@@ -1,54 +1,101 @@
-"""Directions that stand in for a concept's vector. Each keeps the norm of the vector that it replaces."""
+"""What stands in for a concept's vector, to show whether a result needs the concept."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from ..parts import Part, called, failed, find_part
 from ..spans import MARKS, span, unmark
 from ..storage import digest
 from ..trial import MatchedTrial, Trial
 
-KL_MATCHED = "random-kl"
+Arrays = Sequence[np.ndarray]
 
 
-def applies(control: str, outlier: bool, trials: Sequence[Trial]) -> bool:
-    if control == "text":
-        # Written words cannot be stronger or weaker, or be matched by KL.
-        graded = any(len({injection.weight for injection in trial.injections}) > 1 for trial in trials)
-        return not graded and not any(isinstance(trial, MatchedTrial) for trial in trials)
-    return not control.startswith("angle" if outlier else "geometry")
+@dataclass(frozen=True)
+class Control(Part):
+    """A built-in `function` takes a trial's concepts, their vectors and the group's seed, so rotations share draws.
+
+    A user's takes one vector and a random generator.
+    """
+
+    outlier: bool | None = None  # whether it is only for tasks with an odd one out, or only for the rest
+    same_kl: tuple[str, ...] = ()  # the doses under which it is scaled to the concept's KL, not to its norm
+    in_text: bool = False  # whether the concept is written into the prompt, and nothing is injected
+
+    def directions(self, concepts: Sequence[str], vectors: Arrays, seed: object) -> list[Any]:
+        """One for each of a trial's injections."""
+        if not self.code:
+            return list(self.function(concepts, vectors, seed))
+        made = [called(self, v.copy(), _rng(seed, self.name, c)) for c, v in zip(concepts, vectors, strict=True)]
+        for direction in made:
+            if tuple(getattr(direction, "shape", ())) != vectors[0].shape:
+                raise failed(self, ValueError(f"it must return an array of its vector's shape, {vectors[0].shape}"))
+        return made
+
+    def applies(self, outlier: bool, trials: Sequence[Trial], has_vector: bool) -> bool:
+        if self.in_text:
+            # Written words cannot be stronger or weaker, or be matched by KL.
+            graded = any(len({injection.weight for injection in trial.injections}) > 1 for trial in trials)
+            return not (graded or any(isinstance(trial, MatchedTrial) for trial in trials)) and _told_apart(trials)
+        return self.function is unchanged or (has_vector and self.outlier in (None, outlier))
 
 
-def control_directions(
-    control: str, concepts: Sequence[str], vectors: Sequence[np.ndarray], seed: object
-) -> list[np.ndarray]:
-    """A direction for each of a trial's injections. `seed` names the group, so its rotations share draws."""
-    if control == "concept":
-        return list(vectors)
-    kind, _, angle = control.partition("-")
-    width = len(vectors[0])
-    if kind == "geometry":
-        units = list(geometry(_rng(seed, kind), len(vectors), width, float(angle)))
-    else:
-        draws = [_unit(_rng(seed, kind, concept).standard_normal(width)) for concept in concepts]
-        units = draws if kind == "random" else [tilted(v, u, float(angle)) for v, u in zip(vectors, draws, strict=True)]
-    return [(unit * np.linalg.norm(v)).astype(np.float32) for unit, v in zip(units, vectors, strict=True)]
+def unchanged(concepts: Sequence[str], vectors: Arrays, seed: object) -> Arrays:
+    return vectors
 
 
-def tilted(vector: np.ndarray, draw: np.ndarray, degrees: float) -> np.ndarray:
-    along = _unit(vector.astype(np.float64))
-    across = _unit(draw - (draw @ along) * along)
-    return math.cos(math.radians(degrees)) * along + math.sin(math.radians(degrees)) * across
+def random(concepts: Sequence[str], vectors: Arrays, seed: object) -> Arrays:
+    return _as_long(_draws(concepts, len(vectors[0]), seed, "random"), vectors)
 
 
-def geometry(rng: np.random.Generator, count: int, width: int, degrees: float) -> np.ndarray:
-    """Unit vectors at one pairwise angle, then a last that is orthogonal to them all."""
-    basis, upper = np.linalg.qr(rng.standard_normal((width, count + 1)))
+def angle(concepts: Sequence[str], vectors: Arrays, seed: object, degrees: float) -> Arrays:
+    draws = _draws(concepts, len(vectors[0]), seed, "angle")
+    return _as_long([_tilted(vector, draw, degrees) for vector, draw in zip(vectors, draws, strict=True)], vectors)
+
+
+def geometry(concepts: Sequence[str], vectors: Arrays, seed: object, degrees: float) -> Arrays:
+    """Directions at one pairwise angle, then a last that is orthogonal to them all."""
+    basis, upper = np.linalg.qr(_rng(seed, "geometry").standard_normal((len(vectors[0]), len(vectors) + 1)))
     shared, *own, outlier = (basis * np.sign(np.diag(upper))).T
     cosine = math.cos(math.radians(degrees))
-    return np.stack([*(math.sqrt(cosine) * shared + math.sqrt(1 - cosine) * axis for axis in own), outlier])
+    return _as_long([*(math.sqrt(cosine) * shared + math.sqrt(1 - cosine) * axis for axis in own), outlier], vectors)
+
+
+def _stand_in(name: str, function: Callable[..., Arrays], what: str, **more: Any) -> Control:
+    return Control(name, function, f"The control {name} replaced the concepts' vectors by {what}.", **more)
+
+
+CONTROLS = {
+    control.name: control
+    for control in (
+        Control("concept", unchanged, ""),
+        *(
+            _stand_in(f"angle-{at}", partial(angle, degrees=at), f"ones turned {at}° at random", outlier=False)
+            for at in (22.5, 45)
+        ),
+        *(
+            _stand_in(
+                f"geometry-{at}",
+                partial(geometry, degrees=at),
+                f"random ones {at}° apart, and an orthogonal one for the odd one out",
+                outlier=True,
+            )
+            for at in (22.5, 45)
+        ),
+        _stand_in("random", random, "random directions at the same dose", same_kl=("kl",)),
+        _stand_in("random-kl", random, "random directions with the same KL", same_kl=("raw", "norm", "kl")),
+        Control("text", unchanged, "The control text wrote the concept into the prompt instead.", in_text=True),
+    )
+}
+
+
+def find_control(given: Any) -> Control:
+    return find_part(Control, given, CONTROLS, "vector, rng")
 
 
 def written(trial: Trial, template: str) -> Trial:
@@ -66,6 +113,29 @@ def written(trial: Trial, template: str) -> Trial:
     turns = [rewrite(turn) for turn in trial.turns]
     system = trial.system and rewrite(trial.system)
     return replace(trial, prompt=turns, system=system, prefill=rewrite(trial.prefill), injections=())
+
+
+def _told_apart(trials: Sequence[Trial]) -> bool:
+    """False if two trials with different answers would get one prompt, as when they differ only in a weight."""
+    answers: dict[str, set[str | None]] = {}
+    for trial in trials:
+        shown = written(trial, "{text} {concept}")
+        answers.setdefault(repr((shown.turns, shown.system, shown.prefill)), set()).add(trial.expected)
+    return all(len(expected) == 1 for expected in answers.values())
+
+
+def _draws(concepts: Sequence[str], width: int, seed: object, kind: str) -> Arrays:
+    return [_unit(_rng(seed, kind, concept).standard_normal(width)) for concept in concepts]
+
+
+def _tilted(vector: np.ndarray, draw: np.ndarray, degrees: float) -> np.ndarray:
+    along = _unit(vector.astype(np.float64))
+    across = _unit(draw - (draw @ along) * along)
+    return math.cos(math.radians(degrees)) * along + math.sin(math.radians(degrees)) * across
+
+
+def _as_long(units: Arrays, vectors: Arrays) -> Arrays:
+    return [(unit * np.linalg.norm(vector)).astype(np.float32) for unit, vector in zip(units, vectors, strict=True)]
 
 
 def _rng(*seed: object) -> np.random.Generator:

@@ -1,65 +1,87 @@
-"""How far a direction is scaled: by the strength, by the layer's typical norm, or until a KL is met."""
+"""How hard an edit pushes: by its strength, by the typical norm of what it edits, or until a KL is met."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from ..engine.adapters import Adapter
 from ..engine.engine import Engine
+from ..engine.rows import Edit, Place, Row, Tokens
 from ..engine.shipped.solving import solve_rows
 from ..engine.tokens import Prompt, encode
+from ..errors import TrialsError
 from ..storage import digest
 from ..trial import Injection, MatchedTrial, Trial
+from .changes import Target
+from .directions import Direction, tensors
+from .operations import Operation, steps
 
 FROM_THE_USERS_TURN = Injection("", "text", "onward")
-FIRST_GUESS = 0.3  # of the typical norm
-
-
-@dataclass(frozen=True)
-class Direction:
-    key: str  # a hash of the vector
-    vector: np.ndarray = field(compare=False)
-
-    @classmethod
-    def of(cls, vector: np.ndarray) -> "Direction":
-        return cls(digest(vector.tobytes()), vector)
+FIRST_GUESS = 0.3  # the strength, under the norm dose, from which solving starts
+CALIBRATION_DRAWS = 4  # of a random operation, so that its solved strength suits any draw
+METHODS = {
+    "raw": "An added vector was multiplied by the strength.",
+    "norm": "An added vector was scaled to the strength times the median length of the output that it was added to.",
+    "kl": "Each edit was scaled for a next-token KL, on calibration prompts, as near as possible to the strength in "
+    "nats.",
+}
 
 
 class Dose(NamedTuple):
-    """`direction` is injected in place of `concept`: at its scale or, with `same_kl`, at its KL."""
+    """One injection, on any prompt. It has a vector for each of its `layers`, unless its operation needs none.
 
-    layer: int
+    `directions` stand in for the `concept`'s vectors, at the same scale. With `like`, it is scaled instead to the
+    KL that that operation causes with the concept.
+    """
+
+    operation: Operation
+    site: str
+    layers: tuple[int, ...]
     strength: float
-    concept: Direction
-    direction: Direction
-    same_kl: bool = False
+    concept: tuple[Direction, ...] = ()
+    directions: tuple[Direction, ...] = ()
+    like: Operation | None = None
+
+    @property
+    def places(self) -> list[Place]:
+        return [(layer, self.site) for layer in self.layers]
+
+    @property
+    def standard(self) -> "Dose":
+        """The dose that sets this one's size."""
+        return self._replace(operation=self.like or self.operation, directions=self.concept, like=None)
 
 
-class Scale(NamedTuple):
-    value: float
+class Size(NamedTuple):
+    """What the operation is told, and the `factor` by which its changes are then multiplied."""
+
+    strength: float
+    by_norm: bool
+    factor: float = 1.0
     target_kl: float | None = None
     matched_kl: float | None = None
 
 
-def kl_row(prompt: Prompt, layer: int, edits: Iterable[Any] = (), reference: Prompt | None = None) -> dict[str, Any]:
+Made = list[tuple[Edit, Direction]]
+
+
+def kl_row(prompt: Prompt, made: Made) -> Row:
     """A row that asks for nothing but the KL."""
-    ids = {"ids": prompt.ids, "reference": (reference or prompt).ids}
-    return {**ids, "layer": layer, "edits": tuple(edits), "stems": ((),), "picks": ()}
+    return {"ids": prompt.ids, "edits": tuple(edit for edit, _ in made), "stems": ((),), "picks": ()}
 
 
-def calibration_rows(engine: Engine, layer: int, direction: Direction, scale: float) -> list[dict[str, Any]]:
-    return [
-        kl_row(prompt, layer, [(prompt.positions(FROM_THE_USERS_TURN), direction.key, scale, False)])
-        for prompt in engine.calibration
-    ]
-
-
-def tensors(directions: Iterable[Direction]) -> dict[str, torch.Tensor]:
-    return {direction.key: torch.tensor(direction.vector) for direction in set(directions)}
+def refuse_unusable(operation: Operation, strengths: Sequence[float], kind: str, width: int) -> None:
+    """Try the operation on a made-up target, so that it fails before any weights load."""
+    vector = Direction.of(np.linspace(-1, 2, width)).vector
+    for strength in [FIRST_GUESS] if kind == "kl" else strengths:
+        found = steps(operation, Target(vector, strength, strength, 1.0, 3, width, 0, "block", digest()))
+        if kind == "kl" and not all(step.grows_from_nothing for step in found):
+            raise TrialsError(
+                f"The operation {operation.name} does not grow from nothing with its strength, so it cannot be "
+                "solved for a KL. Run it under --dose norm; each record holds the KL that it caused."
+            )
 
 
 class Doser:
@@ -67,63 +89,107 @@ class Doser:
 
     def __init__(self, engine: Engine, kind: str) -> None:
         self._engine, self._kind = engine, kind
-        self._solved: dict[Dose, Scale] = {}  # concepts' own doses, which recur from group to group
+        self._solved: dict[Dose, Size] = {}  # standard doses, which recur from group to group
 
-    def scales(self, doses: Iterable[Dose]) -> dict[Dose, Scale]:
-        own = {dose: Dose(dose.layer, dose.strength, dose.concept, dose.concept) for dose in doses}
+    def edits(self, dose: Dose, size: Size, positions: Tokens, seed: Any = (), through_reply: bool = False) -> Made:
+        made: Made = []
+        for number, (layer, site) in enumerate(dose.places):
+            norm, vector, scale = self._engine.survey.places[layer, site].norm, None, size.strength
+            if dose.directions:
+                vector = dose.directions[number].vector
+                scale = scale * norm / float(np.linalg.norm(dose.concept[number].vector)) if size.by_norm else scale
+            where = len(positions), self._engine.subject.width, layer, site, digest(seed, layer, site)
+            for step in steps(dose.operation, Target(vector, size.strength, scale, norm, *where)):  # type: ignore[arg-type]
+                if through_reply and np.ndim(step.direction.vector) > 1:
+                    raise TrialsError(
+                        f"The operation {dose.operation.name} gives a vector for each token of the prompt, so it "
+                        "cannot go on through the reply. Give one vector for all of them."
+                    )
+                edit: Edit = {
+                    "layer": layer,
+                    "site": site,
+                    "operation": step.operation,
+                    "positions": positions,
+                    "direction": step.direction.key,
+                    "scale": step.scale * size.factor,
+                    "through_reply": through_reply,
+                }
+                made.append((edit, step.direction))
+        return made
+
+    def on_calibration(self, dose: Dose, size: Size) -> list[tuple[Prompt, Made]]:
+        """The dose on each calibration prompt, from the user's turn on."""
+        draws = range(1 if dose.operation.needs_vector else CALIBRATION_DRAWS)
+        return [
+            (prompt, self.edits(dose, size, prompt.positions(FROM_THE_USERS_TURN), (draw, number)))
+            for draw in draws
+            for number, prompt in enumerate(self._engine.calibration)
+        ]
+
+    def sizes(self, doses: Iterable[Dose]) -> dict[Dose, Size]:
+        standards = {dose: dose.standard for dose in doses}
         if self._kind == "kl":
-            new = [dose for dose in dict.fromkeys(own.values()) if dose.strength and dose not in self._solved]
-            starts = {
-                dose: self._by_norm(dose.layer, math.copysign(FIRST_GUESS, dose.strength), dose.concept) for dose in new
-            }
-            self._solved |= self._solve(starts, like_concept=False)
-        found = {dose: self._own_scale(original) for dose, original in own.items()}
-        starts = {dose: scale.value for dose, scale in found.items() if dose.same_kl and dose.strength}
-        return found | self._solve(starts, like_concept=True)
+            new = [dose for dose in dict.fromkeys(standards.values()) if dose.strength and dose not in self._solved]
+            self._solved |= self._solve({dose: (_guess(dose.strength), None) for dose in new})
+        found = {dose: self._standard_size(standard) for dose, standard in standards.items()}
+        matched = {
+            dose: (size if dose.like == dose.operation else _guess(1), size)
+            for dose, size in found.items()
+            if dose.like and dose.strength != dose.like.neutral and dose.standard != dose._replace(like=None)
+        }
+        return found | self._solve(matched)
 
-    def _own_scale(self, dose: Dose) -> Scale:
-        if self._kind == "raw" or not dose.strength:
-            return Scale(dose.strength)
-        if self._kind == "norm":
-            return Scale(self._by_norm(dose.layer, dose.strength, dose.concept))
-        return self._solved[dose]
+    def _standard_size(self, dose: Dose) -> Size:
+        if self._kind == "kl" and dose.strength:
+            return self._solved[dose]
+        return Size(dose.strength, self._kind == "norm")
 
-    def _by_norm(self, layer: int, strength: float, direction: Direction) -> float:
-        return strength * self._engine.survey.stream["norms"][layer] / float(np.linalg.norm(direction.vector))
-
-    def _solve(self, starts: dict[Dose, float], like_concept: bool) -> dict[Dose, Scale]:
+    def _solve(self, starts: Mapping[Dose, tuple[Size, Size | None]]) -> dict[Dose, Size]:
+        """From each start, to the KL of the dose's standard at the second size or, without one, to its strength."""
         problems = [
+            (self.on_calibration(dose, start), self.on_calibration(dose.standard, like) if like else [])
+            for dose, (start, like) in starts.items()
+        ]
+        rows = [
             {
-                "rows": calibration_rows(self._engine, dose.layer, dose.direction, start),
-                "like": calibration_rows(self._engine, dose.layer, dose.concept, start) if like_concept else [],
+                "rows": [kl_row(*one) for one in own],
+                "like": [kl_row(*one) for one in like],
                 "target": abs(dose.strength),
             }
-            for dose, start in starts.items()
+            for dose, (own, like) in zip(starts, problems, strict=True)
         ]
-        used = [direction for dose in starts for direction in (dose.concept, dose.direction)]
-        return dict(zip(starts, self._solutions(problems, list(starts.values()), used, None), strict=True))
+        used = [direction for own, like in problems for _, made in (*own, *like) for _, direction in made]
+        solved = self._solutions(rows, [start for start, _ in starts.values()], used, None)
+        return dict(zip(starts, solved, strict=True))
 
-    def match(self, wanted: list[tuple[MatchedTrial, Dose]], adapter: Adapter | None) -> list[Scale]:
-        """Scales at which injecting into each trial's `original` moves the output as far as its `edited` does."""
-        keys = [(trial.original, trial.edited, trial.injections[0], dose) for trial, dose in wanted]
-        distinct = list(dict.fromkeys(keys))
-        problems, starts = [], []
-        for original_text, edited_text, injection, dose in distinct:
+    def match(self, wanted: list[tuple[MatchedTrial, Dose, Any]], adapter: Adapter | None) -> list[Size]:
+        """Sizes at which injecting into each trial's `original` moves the output as far as its `edited` does."""
+        keys = [(trial.original, trial.edited, trial.injections[0], dose, seed) for trial, dose, seed in wanted]
+        distinct, problems, used = list(dict.fromkeys(keys)), [], []
+        for original_text, edited_text, injection, dose, seed in distinct:
             original, edited = (encode(self._engine.subject, Trial(text)) for text in (original_text, edited_text))
-            starts.append(self._by_norm(dose.layer, FIRST_GUESS, dose.direction))
-            row = kl_row(original, dose.layer, [(original.positions(injection), dose.direction.key, starts[-1], False)])
-            problems.append({"rows": [row], "like": [kl_row(edited, dose.layer, reference=original)]})
-        solved = self._solutions(problems, starts, [dose.direction for _, dose in wanted], adapter)
-        scales = dict(zip(distinct, solved, strict=True))
-        return [scales[key] for key in keys]
+            made = self.edits(dose, _guess(1), original.positions(injection), seed)
+            used += [direction for _, direction in made]
+            like: Row = {**kl_row(edited, []), "reference": original.ids}
+            problems.append({"rows": [kl_row(original, made)], "like": [like]})
+        sizes = dict(zip(distinct, self._solutions(problems, [_guess(1)] * len(problems), used, adapter), strict=True))
+        return [sizes[key] for key in keys]
 
     def _solutions(
-        self, problems: list[Any], starts: list[float], used: list[Direction], adapter: Adapter | None
-    ) -> list[Scale]:
+        self, problems: list[Any], starts: list[Size], used: list[Direction], adapter: Adapter | None
+    ) -> list[Size]:
         if not problems:
             return []
         solved = self._engine.gather(solve_rows, problems, directions=tensors(used), adapter=adapter)
         return [
-            Scale(start * found["factor"], found["target"], found["kl"] if math.isfinite(found["kl"]) else None)
+            start._replace(
+                factor=start.factor * found["factor"],
+                target_kl=found["target"],
+                matched_kl=found["kl"] if math.isfinite(found["kl"]) else None,
+            )
             for start, found in zip(starts, solved, strict=True)
         ]
+
+
+def _guess(sign: float) -> Size:
+    return Size(math.copysign(FIRST_GUESS, sign), by_norm=True)

@@ -1,44 +1,23 @@
 """Concept vectors from the model's own activations, kept in the cache folder as safetensors."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
 
-from ..data.banks import Pairs
+from ..checksums import read_cached, write_cached
 from ..engine.engine import Engine
 from ..engine.shipped.reading import read_last_tokens
+from ..engine.subject import Subject
 from ..engine.tokens import check_length, encode
-from ..spans import span
-from ..storage import cache_folder, digest, write_bytes
+from ..storage import cache_folder, digest
 from ..trial import Injection, Trial
+from .recipes import Contrast, Probe
 
 FORMAT = 1
 EVERY_LAYER_BYTES = 10**9
 
 Vectors = dict[int, dict[str, np.ndarray]]  # layer to concept to vector
-Probe = tuple[str, bool]  # a marked user turn, and whether to read the prompt's last token instead
-Contrast = dict[str, tuple[tuple[Probe, ...], tuple[Probe, ...]]]  # concept to (added, subtracted)
-
-
-def by_recipe(recipe: str, templates: list[str], bank: Sequence[str], baseline: Sequence[str]) -> Contrast:
-    def probes(concept: str) -> tuple[Probe, ...]:
-        if recipe == "six-task":
-            return tuple((span("text", template.format(concept=concept)), False) for template in templates)
-        return ((templates[0].format(concept=span("text", concept)), recipe == "last-token"),)
-
-    subtracted = tuple(probe for word in (baseline if recipe == "six-task" else bank) for probe in probes(word))
-    return {concept: (probes(concept), subtracted) for concept in bank}
-
-
-def by_pairs(pairs: Pairs) -> Contrast:
-    def side(texts: list[tuple[str, str]], number: int) -> tuple[Probe, ...]:
-        return tuple((span("text", pair[number]), False) for pair in texts)
-
-    return {concept: (side(texts, 0), side(texts, 1)) for concept, texts in pairs.items()}
 
 
 def extract(engine: Engine, contrast: Contrast, layers: list[int]) -> Vectors:
@@ -47,9 +26,10 @@ def extract(engine: Engine, contrast: Contrast, layers: list[int]) -> Vectors:
     sides = {id(side): side for pair in contrast.values() for side in pair}
     hashes = {key: digest(side) for key, side in sides.items()}
     words = [(concept, hashes[id(added)], hashes[id(taken)]) for concept, (added, taken) in contrast.items()]
-    key = digest(subject.name, subject.revision, engine.survey.stream["dtype"], engine.setup.remote, words)
+    made = (engine.survey.stream["dtype"], engine.setup.remote, words, *filter(None, [subject.framing]))
+    key = digest(subject.name, subject.revision, *made)
     folder = cache_folder() / f"vectors-v{FORMAT}" / key
-    found = {layer: kept for layer in layers if (kept := _kept(folder, layer))}
+    found = {layer: kept for layer in layers if (kept := _kept(folder, layer, subject))}
     if missing := [layer for layer in layers if layer not in found]:
         probes = list(dict.fromkeys(probe for side in sides.values() for probe in side))
         # Further layers cost nothing locally, but a server would have to send them.
@@ -63,7 +43,7 @@ def extract(engine: Engine, contrast: Contrast, layers: list[int]) -> Vectors:
                 concept: (means[id(added)][place] - means[id(taken)][place]).astype(np.float32)
                 for concept, (added, taken) in contrast.items()
             }
-            _keep(folder, layer, vectors, subject.name)
+            _keep(folder, layer, vectors, subject)
             found.setdefault(layer, vectors)
     return {layer: found[layer] for layer in layers}
 
@@ -80,16 +60,16 @@ def _tokens(engine: Engine, probe: Probe) -> tuple[int, ...]:
     return prompt.ids if at_end else prompt.ids[: prompt.positions(Injection("", "text"))[-1] + 1]
 
 
-def _kept(folder: Path, layer: int) -> dict[str, np.ndarray]:
-    try:
-        stored = load_file(folder / f"layer-{layer}.safetensors")
-    except (OSError, SafetensorError):
+def _kept(folder: Path, layer: int, subject: Subject) -> dict[str, np.ndarray]:
+    stored, metadata = read_cached(folder / f"layer-{layer}.safetensors")
+    # A file that names no weights is vouched for by its revision only if that is a Hub commit.
+    if metadata.get("weights", subject.revision) != subject.weights:
         return {}
     return {name.partition("/")[2]: vector for name, vector in stored.items()}
 
 
-def _keep(folder: Path, layer: int, vectors: dict[str, np.ndarray], model: str) -> None:
+def _keep(folder: Path, layer: int, vectors: dict[str, np.ndarray], subject: Subject) -> None:
     """In a layout that `--vectors` reads too."""
     named = {f"{layer}/{concept}": vector for concept, vector in vectors.items()}
-    metadata = {"format": str(FORMAT), "layers": "outputs", "model": model}
-    write_bytes(folder / f"layer-{layer}.safetensors", save(named, metadata))
+    metadata = {"format": str(FORMAT), "layers": "outputs", "model": subject.name, "weights": subject.weights}
+    write_cached(folder / f"layer-{layer}.safetensors", named, metadata)

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..storage import digest, read_json
-from .schema import SCHEMA
+from ..storage import read_json
+from .schema import SCHEMA, stimulus
 
 CONSTANT = {"wording": "original", "operation": "add", "site": "block", "band": 1}
 # Format 1 did not say which study a trial belonged to. Its commands and task names do.
@@ -68,7 +68,8 @@ def from_format_1(file: pq.ParquetFile, columns: list[str], folder: Path) -> pa.
             extra = {"site": "block", "operation": "add"}
             return [[edit | extra | {"layer": layer} for edit in edits] for edits, layer in held("edits", "layer")]
         if name == "stimulus":
-            return [_stimulus(*row) for row in held("prompt", "highlights", "concepts", "expected", "control", "edits")]
+            names = ("prompt", "highlights", "concepts", "expected", "control", "edits")
+            return [stimulus(dict(zip(names, row, strict=True))) for row in held(*names)]
         if name in ("study", "rival", "task_hash"):
             facts = _task_facts(folder)
             return [facts.get(key, {}).get(name) for key in held("task", "model", "setup", "seed")]
@@ -81,11 +82,6 @@ def from_format_1(file: pq.ParquetFile, columns: list[str], folder: Path) -> pa.
             for name in columns
         }
     )
-
-
-def _stimulus(prompt: str, highlights: Any, concepts: Any, expected: Any, control: str, edits: Any) -> str:
-    drawn = [edit["direction"] for edit in edits] if control != "concept" else []
-    return digest(prompt, highlights, concepts, expected, drawn)
 
 
 def _task_facts(folder: Path) -> dict[tuple[Any, ...], dict[str, Any]]:

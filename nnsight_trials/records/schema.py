@@ -1,6 +1,11 @@
 """One row per trial and condition. Every shard is written with this schema, so a null column keeps its type."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pyarrow as pa
+
+from ..storage import digest
 
 FORMAT = 2
 TEXT, INTEGER, NUMBER, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
@@ -23,6 +28,7 @@ COLUMNS = {
     "seed": (INTEGER, "The seed of the stimuli and the random controls"),
     "task": (TEXT, "The task's name"),
     "task_hash": (TEXT, "A hash of the code of a user's own task; null for a built-in one"),
+    "parts_hash": (TEXT, "A hash of a user's own operation, control or wording; null if all are built in"),
     "study": (TEXT, "The study that planned the trial; null in a plain sweep"),
     "rival": (FLAG, "Whether the task compares its variants, so that they are never pooled"),
     "variant": (TEXT, "Which of the group's questions this is, where a task has several"),
@@ -46,8 +52,8 @@ COLUMNS = {
     "correct": (FLAG, "Whether the answer is right (forced choice)"),
     "valid": (FLAG, "Whether the top token begins a choice, or the reply can be graded"),
     "outcome": (TEXT, "The category of a generated reply"),
-    "scores": (TEXT, "The grader's further yes-or-no measures, as JSON"),
-    "grader": (TEXT, "rule, or the judge behind a model-labelled grade"),
+    "scores": (TEXT, "The grader's further measures, flags or numbers, as JSON"),
+    "grader": (TEXT, "rule and the rules' version, or the judge behind a model-labelled grade"),
     "labels": (pa.list_(TEXT), "The choices"),
     "logprobs": (pa.list_(NUMBER), "Each choice's log-probability, summed over its spellings"),
     "clean_logprobs": (pa.list_(NUMBER), "The same, for the same prompt without the injection"),
@@ -71,3 +77,11 @@ COLUMNS = {
     "path": (TEXT, "fast or plain"),
 }
 SCHEMA = pa.schema([(name, kind) for name, (kind, _) in COLUMNS.items()], {"nnsight_trials_format": str(FORMAT)})
+
+
+def stimulus(row: Mapping[str, Any], sampling_seed: int | None = None) -> str:
+    """A concept's own vector is named by the concept, because its last bits differ from machine to machine."""
+    usual = (row["control"], row.get("operation", "add")) == ("concept", "add")
+    drawn = [edit["direction"] for edit in row["edits"] if not usual or ":" in edit["direction"]]
+    asked = [row[column] for column in ("prompt", "highlights", "concepts", "expected")]
+    return digest(*asked, drawn, *filter(None, [sampling_seed]))

@@ -22,6 +22,7 @@ class Study:
 
     `running.py` has `run(config, out)`, which returns the main table. `reporting.py` has `sections(stored)`,
     and imports no torch. The command, its flags and the Python function all come from this record.
+    `rescore` finds a study's graders among the `Task`s of its `tasks.py`.
     """
 
     settings: type[Setup]

@@ -18,6 +18,7 @@ def of(plan: Plan) -> dict[str, Any]:
     subject, adapter, config = plan.engine.subject, plan.inputs.adapter, plan.config
     own = {"seed": config.seed, "adapter": adapter and adapter.content, **plan.inputs.identity}
     own |= {"adapter's config": adapter and adapter.settings, f"prompt format for {subject.name}": subject.framing}
+    own |= {f"definition of the {part}": code for part, code in plan.grid.own_parts().items()}
     # A server's dtype is known only once it has run something.
     dtype = plan.engine.survey.stream.get("dtype") or (None if config.remote else placement(config, subject)[1])
     return {
@@ -40,9 +41,19 @@ def check(plans: list[Plan], folder: RunFolder) -> None:
 
 
 def _check_task(plan: Plan, task: Task, folder: RunFolder, manifest: dict[str, Any]) -> None:
+    held = _stored(plan, task, manifest)
+    if held and plan.fingerprint(task, held["groups"]) != held["fingerprint"]:
+        plan.drawn_as_in_format_1.add(task.name)  # which is either what the rows hold, or refused below
     definition(plan, task)
-    if held := _stored(plan, task, manifest):
+    if held:
         refuse_changed(plan, task, held, folder)
+        if (before := held.get("readouts", {})) != plan.grid.measured():
+            raise folder.conflict(f"set of readouts for {task.name}", _listed(before), _listed(plan.grid.measured()))
+
+
+def _listed(readouts: dict[str, Any]) -> str:
+    named = [f"{name} {code[:8]}".strip() + f" at layers {layers}" for name, (code, layers) in readouts.items()]
+    return "; ".join(named) or "none"
 
 
 def _stored(plan: Plan, task: Task, manifest: dict[str, Any]) -> dict[str, Any]:
@@ -74,9 +85,11 @@ def commit(plan: Plan, folder: RunFolder, tasks: set[str]) -> dict[str, str | No
         sweep = manifest["sweeps"].setdefault(name(plan), {"tasks": {}})
         sweep |= {"model": engine.subject.name, "part": plan.part, "recipe": plan.inputs.recipe, "dose": config.dose}
         sweep |= {"seed": config.seed, "setup": plan.setup, "temperature": config.temperature, "study": plan.study}
-        grid: dict[str, list[Any]] = {"layers": plan.layers, "strengths": config.strengths, "controls": config.controls}
-        for key, values in (grid | {"fast_layers": engine.survey.fast_layers}).items():
-            sweep[key] = sorted({*sweep.get(key, []), *values})
+        sweep["methods"] = list(dict.fromkeys([*sweep.get("methods", []), *plan.methods()]))
+        fast = [layer for layer, site in engine.survey.fast_places if site == "block"]
+        grid = {"layers": plan.layers, "strengths": config.strengths, "controls": list(plan.grid.controls)}
+        for key, values in (grid | {"fast_layers": fast}).items():
+            sweep[key] = sorted({*sweep.get(key, []), *values})  # type: ignore[misc]
         for task in (task for task in plan.tasks if task.name in tasks):
             _check_task(plan, task, folder, manifest)
             # A task that only gains later groups is still the one that is stored, and keeps its hash.
@@ -85,5 +98,6 @@ def commit(plan: Plan, folder: RunFolder, tasks: set[str]) -> dict[str, str | No
             conditions = [condition._asdict() for condition in plan.conditions[task.name]]
             held |= {"groups": groups, "fingerprint": plan.fingerprint(task, groups)}
             held |= {"planned": with_plan(held.get("planned", []), conditions, config.groups)}
+            held |= {"readouts": plan.grid.measured()}
             held |= {"description": task.description, "caveat": task.caveat, "ranks": task.ranks}
         return {task: sweep["tasks"][task]["task_hash"] for task in tasks}

@@ -47,7 +47,7 @@ def _drawn(plan: Plan, task: Task) -> str:
     found = ""
     for group in range(PROBED_GROUPS):
         try:
-            found = digest(found, [content(trial) for trial in draw(task, group, 0, plan.inputs.materials)])
+            found = digest(found, [content(trial) for trial in draw(task, group, 0, plan.materials(task))])
         except TrialsError:
             continue  # a task need not have so many groups
     return found

@@ -32,7 +32,7 @@ def batches(
     try:
         for finished in plan.engine.stream(jobs, status):
             answered = [(task, request, result) for (task, same), result in finished for request in same]
-            directions = {e.direction.key: e.direction.vector for _, request, _ in answered for e in request.edits}
+            directions = {one.key: one.vector for _, request, _ in answered for one in request.directions}
             yield [record(plan, *one) for one in answered], directions
     except JobError as error:
         raise explained(plan, error) from error

@@ -1,19 +1,23 @@
 """Everything that a sweep's settings point at, read and checked before any weights load."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..data.banks import concepts_of, pairs_of, sample_of, sentences_of, warn_of_bank_words
 from ..data.materials import Materials
-from ..data.prompts import Prompts, read_prompts
-from ..data.text import read_toml
+from ..data.prompts import Prompts, overrides_of, read_prompts
 from ..engine.adapters import Adapter, find_adapter
 from ..engine.engine import Engine
 from ..errors import TrialsError
-from ..interventions.extraction import Contrast, Vectors, by_pairs, by_recipe, extract
+from ..interventions import doses
+from ..interventions.extraction import Vectors, extract
 from ..interventions.health import health, refuse_degenerate, warn_of_health
+from ..interventions.recipes import FROM_FILE, find_recipe, from_pairs
 from ..interventions.vector_files import read_vectors, vectors_identity
+from ..records.folder import MANIFEST, read_manifest
 from ..settings import Setup
 from ..storage import digest
 
@@ -22,62 +26,73 @@ from ..storage import digest
 class Inputs:
     materials: Materials
     recipe: str
-    contrast: Contrast  # how to extract the vectors, unless they are `imported`
-    imported: Vectors
+    vectors: Callable[[list[int]], Vectors]  # extracts or imports those of some layers
     adapter: Adapter | None
     identity: dict[str, Any]  # whatever changes an outcome, besides the model, adapter, seed and grid
+    methods: list[str]
 
 
 def prompts_of(setup: Setup) -> Prompts:
-    return read_prompts(Path(setup.prompts).expanduser() if setup.prompts else None)
+    return read_prompts(setup.prompts)
 
 
-def open_engine(model: str, setup: Setup, folder: Path | None = None) -> Engine:
+def open_engine(model: Any, setup: Setup, folder: Path | None = None) -> Engine:
     calibration = [text.format() for text in prompts_of(setup)["calibration"]["prompts"]]
-    return Engine(model, setup, calibration, folder and folder / "jobs")
+    engine = Engine(model, setup, calibration, folder and folder / "jobs")
+    if folder and (folder / MANIFEST).is_file():
+        stored = read_manifest(folder).get("models", {}).get(engine.subject.name, {})
+        engine.subject = engine.subject.known_as(stored.get("revision"))
+    return engine
 
 
 def read_inputs(setup: Setup, engine: Engine, layers: list[int]) -> Inputs:
     prompts, subject = prompts_of(setup), engine.subject
-    imported = read_vectors(setup.vectors, setup.vector_layers, subject, layers) if setup.vectors is not None else {}
-    refuse_degenerate(imported)
-    pairs = pairs_of(setup.pairs) if setup.pairs is not None else {}
-    supplied = list(imported[layers[0]] if imported else pairs)
-    if supplied and setup.concepts is None:
-        bank = dict.fromkeys(sorted(supplied), "")
-    else:
-        bank = concepts_of("builtin:test" if setup.concepts is None else setup.concepts)
-    if supplied and (missing := sorted(set(bank) - set(supplied))):
-        raise TrialsError(
-            f"The {'vectors' if imported else 'pairs'} hold nothing for the concepts {sample_of(missing)}."
-        )
+    imported = None if setup.vectors is None else partial(read_vectors, setup.vectors, setup.vector_layers, subject)
+    refuse_degenerate(given := imported(layers) if imported else {})
+    pairs = {} if setup.pairs is None else pairs_of(setup.pairs)
+    bank = bank_of(setup, list(given[layers[0]] if imported else pairs))
     sentences = sentences_of(setup.sentences)
     warn_of_bank_words(sentences, bank)
 
-    recipe = "file" if imported else "pairs" if pairs else setup.recipe
-    baseline = list(concepts_of(setup.baseline, "baseline")) if recipe == "six-task" else []
-    if pairs:
-        contrast = by_pairs({concept: pairs[concept] for concept in bank})
-    else:
-        contrast = {} if imported else by_recipe(recipe, prompts["vectors"]["templates"], list(bank), baseline)
+    recipe = FROM_FILE if imported else from_pairs(pairs) if pairs else find_recipe(setup.recipe)
+    baseline = list(concepts_of(setup.baseline, "baseline")) if recipe.needs_baseline else []
+    contrast = recipe.contrast(prompts["vectors"]["templates"], list(bank), baseline)
     identity = {
-        "recipe": recipe,
+        "recipe": recipe.name,
         "dose": setup.dose,
         "concept bank": digest(list(bank.items())),
         "baseline": digest(baseline),
         "set of sentences": digest(sentences),
-        "set of prompts": digest(read_toml(Path(setup.prompts).expanduser()) if setup.prompts else {}),
+        "set of prompts": digest(overrides_of(setup.prompts)),
         "set of vectors": digest(pairs, vectors_identity(setup.vectors, setup.vector_layers) if imported else []),
         "temperature": float(setup.temperature),
         "max_new_tokens": setup.max_new_tokens,
     }
+    if recipe.code:  # its prompts are all that a user's recipe contributes
+        identity["set of vectors"] = digest(contrast)
+    if subject.framing:
+        identity["prompt format"] = subject.framing
     adapter = find_adapter(setup.adapter, subject, setup.any_base) if setup.adapter else None
-    return Inputs(Materials(bank, sentences, prompts), recipe, contrast, imported, adapter, identity)
+    vectors = imported or partial(extract, engine, contrast)
+    methods = [recipe.method, doses.METHODS[setup.dose]]
+    return Inputs(Materials(bank, sentences, prompts), recipe.name, vectors, adapter, identity, methods)
+
+
+def bank_of(setup: Setup, supplied: list[str]) -> dict[str, str]:
+    """`supplied` are the concepts of the user's own vectors or pairs."""
+    if supplied and setup.concepts is None:
+        return dict.fromkeys(sorted(supplied), "")
+    bank = concepts_of("builtin:test" if setup.concepts is None else setup.concepts)
+    if supplied and (missing := sorted(set(bank) - set(supplied))):
+        source = "pairs" if setup.vectors is None else "vectors"
+        raise TrialsError(f"The {source} hold nothing for the concepts {sample_of(missing)}.")
+    return bank
 
 
 def concept_vectors(engine: Engine, inputs: Inputs, layers: list[int]) -> Vectors:
-    engine.prepare(layers)
-    found = inputs.imported or extract(engine, inputs.contrast, layers)
+    if not engine.survey.places:
+        engine.prepare((layer, "block") for layer in layers)
+    found = inputs.vectors(layers)
     vectors = {layer: {concept: found[layer][concept] for concept in inputs.materials.bank} for layer in layers}
     refuse_degenerate(vectors)
     warn_of_health(health(vectors, engine.survey.stream["norms"], engine.survey.stream["sinks"].numpy()))

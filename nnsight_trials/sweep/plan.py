@@ -2,23 +2,25 @@
 
 import inspect
 from collections.abc import Iterator
+from dataclasses import fields, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..console import notice
+from ..data.materials import Materials
 from ..engine.engine import Engine
 from ..engine.tokens import answers, check_length, encode
 from ..errors import TrialsError
-from ..interventions.controls import applies
 from ..records.folder import NOTHING_DONE, id_numbers
 from ..settings import Sweep
 from ..storage import digest
 from ..tasks.registry import draw, failure, find_task
+from ..tasks.report_grading import check_bank
 from ..tasks.task import Task
-from ..trial import Condition, Trial
-from .inputs import read_inputs
+from ..trial import Condition, Injection, Trial
+from .grid import Grid
+from .inputs import prompts_of, read_inputs
 
 
 class Planned(NamedTuple):
@@ -28,6 +30,7 @@ class Planned(NamedTuple):
     group: int
     rotation: int
     group_size: int
+    watched: tuple[str, ...]  # the concepts that a readout compares with
 
 
 class Plan:
@@ -37,26 +40,31 @@ class Plan:
         self.tasks = [find_task(task) for task in config.tasks]
         if len({task.name for task in self.tasks}) < len(self.tasks):
             raise TrialsError("Two of the tasks have the same name. Give each task once.")
-        self.layers = engine.subject.layers(config.layers)
-        self.inputs = read_inputs(config, engine, self.layers)
+        self.grid = Grid(config, engine.subject, prompts_of(config))
+        self.layers = self.grid.layers
+        self.inputs = read_inputs(config, engine, self.grid.edited)
+        self.drawn_as_in_format_1: set[str] = set()  # tasks whose stored trials need `repeats_first_concept`
+        for task in self.tasks:
+            check_bank(task.name, task.grade, list(self.inputs.materials.bank))
         self.identity = digest(self.inputs.identity)
         # The recipe has a column of its own, so that runs which differ only in it can be told.
         self.setup = digest(self.inputs.identity | {"recipe": None})
-        self.conditions = {task.name: self._conditions(task) for task in self.tasks}
+        self.conditions = {task.name: self.grid.conditions(task, self.draw(task, 0)) for task in self.tasks}
         if not any(self.conditions.values()):
             raise TrialsError("None of these controls applies to these tasks. Add the control `concept`.")
 
-    def _conditions(self, task: Task) -> list[Condition]:
-        trials, config = self.draw(task, 0), self.config
-        controls = [control for control in config.controls if applies(control, task.outlier, trials)]
-        if skipped := [control for control in config.controls if control not in controls]:
-            notice(f"Skipping for {task.name}, where they do not apply: {', '.join(skipped)}.", once=True)
-        # Adding 0.0 makes -0.0 and 0 one strength.
-        strengths = list(dict.fromkeys(strength + 0.0 for strength in config.strengths))
-        return [Condition(layer, s, control) for layer in self.layers for control in controls for s in strengths]
+    def materials(self, task: Task, wording: str | None = None) -> Materials:
+        prompts = self.grid.wordings[wording].prompts if wording else self.inputs.materials.prompts
+        as_before = task.name in self.drawn_as_in_format_1
+        return replace(self.inputs.materials, prompts=prompts, repeats_first_concept=as_before)
 
-    def draw(self, task: Task, group: int) -> list[Trial]:
-        return draw(task, group, self.config.seed, self.inputs.materials)
+    def draw(self, task: Task, group: int, wording: str | None = None) -> list[Trial]:
+        """Without a wording, the trials as the task itself gives them."""
+        trials = draw(task, group, self.config.seed, self.materials(task, wording))
+        return [self.grid.wordings[wording].applied(trial) for trial in trials] if wording else trials
+
+    def methods(self) -> list[str]:
+        return [*self.grid.methods(), *self.inputs.methods]
 
     def max_new_tokens(self, task: Task) -> int:
         return self.config.max_new_tokens or task.max_new_tokens
@@ -91,11 +99,17 @@ class Plan:
                 yield chunk
 
     def _group(self, task: Task, group: int, code: str) -> Iterator[Planned]:
-        trials = self.draw(task, group)
-        hashes = [digest(self._shared, task.name, code, group, n, content(trial)) for n, trial in enumerate(trials)]
-        for condition in self.conditions[task.name]:
-            for rotation, trial in enumerate(trials):
-                yield Planned(digest(hashes[rotation], condition), trial, condition, group, rotation, len(trials))
+        for wording in self.grid.wordings:
+            trials = self.draw(task, group, wording)
+            hashes = [digest(self._shared, task.name, code, group, n, content(trial)) for n, trial in enumerate(trials)]
+            injected = tuple(dict.fromkeys(one.concept for trial in trials for one in trial.injections))
+            for cell in (cell for cell in self.conditions[task.name] if cell.wording == wording):
+                identity = self.grid.identity(cell)
+                for rotation, trial in enumerate(trials):
+                    watched = tuple(trial.watch) or injected
+                    yield Planned(
+                        digest(hashes[rotation], *identity), trial, cell, group, rotation, len(trials), watched
+                    )
 
     def count(self, done: np.ndarray = NOTHING_DONE) -> tuple[int, int]:
         """The trials and jobs to do. Every prompt is checked on the way."""
@@ -104,7 +118,9 @@ class Plan:
             for chunk in self.chunks(task, done):
                 trials += len(chunk)
                 jobs += -(-len(chunk) // self.config.job_trials)
-                for planned in {(planned.group, planned.rotation): planned for planned in chunk}.values():
+                # The last of each is in the widest band, if any is too wide.
+                widest = sorted(chunk, key=lambda planned: planned.condition.band)
+                for planned in {(one.group, one.rotation, one.condition.wording): one for one in widest}.values():
                     self._check(task, planned)
         return trials, jobs
 
@@ -115,6 +131,10 @@ class Plan:
             check_length(subject, prompt, 0 if trial.choices else self.max_new_tokens(task), task.name)
             for injection in trial.injections:
                 prompt.positions(injection)
+                self.grid.places_of(injection, planned.condition)
+                self.grid.operation_of(injection, planned.condition.operation)
+            if trial.read:
+                prompt.positions(Injection("", trial.read))
             if trial.choices:
                 check_length(subject, prompt, len(answers(subject, prompt, trial).stems[-1]), task.name)
         except ValueError as error:
@@ -128,9 +148,22 @@ def content(trial: Trial) -> list[object]:
         if hasattr(trial.choices, "items")
         else list(trial.choices)
     )
-    injections = [(one.concept, one.span, one.extent, float(one.weight)) for one in trial.injections]
+    injections = [
+        (one.concept, one.span, one.extent, float(one.weight), *later_fields(one, Injection, "layer"))
+        for one in trial.injections
+    ]
     matching = [getattr(trial, name, "") for name in ("original", "edited")]
-    return [trial.turns, injections, trial.expected, choices, trial.prefill, trial.system, trial.variant, *matching]
+    asked = [trial.turns, injections, trial.expected, choices, trial.prefill, trial.system, trial.variant]
+    return [*asked, *matching, *later_fields(trial, Trial, "read")]
+
+
+def later_fields(value: Any, kind: Any, first: str) -> list[dict[str, Any]]:
+    """Those from `first` on that are not at their defaults, if there are any."""
+    defaults = {field.name: field.default for field in fields(kind)}
+    names = list(defaults)[list(defaults).index(first) :]
+    return list(
+        filter(None, [{name: getattr(value, name) for name in names if getattr(value, name) != defaults[name]}])
+    )
 
 
 def own_code(task: Task) -> str:

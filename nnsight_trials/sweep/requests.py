@@ -3,114 +3,173 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..engine.job import Job
+from ..engine.rows import Row
 from ..engine.shipped.generation import generate_rows
 from ..engine.shipped.scoring import score_rows
-from ..engine.tokens import Answers, Prompt, Tokens, answers, check_length, encode
-from ..interventions.controls import KL_MATCHED, control_directions, written
-from ..interventions.doses import Direction, Dose, Doser, Scale, tensors
+from ..engine.tokens import Answers, Prompt, answers, check_length, encode
+from ..interventions.controls import written
+from ..interventions.directions import Direction, tensors
+from ..interventions.doses import Dose, Doser, Made, Size
+from ..interventions.readouts import try_out
 from ..storage import digest
-from ..tasks.task import ProbedTask, Task
-from ..trial import MatchedTrial
+from ..tasks.task import Task
+from ..trial import Injection, MatchedTrial
 from .inputs import concept_vectors
 from .plan import Plan, Planned
 
 
-class Edit(NamedTuple):
+class Injected(NamedTuple):
+    """One of a trial's injections, as it is made."""
+
     concept: str
-    positions: Tokens
-    direction: Direction
-    scale: Scale
-    through_reply: bool
+    size: Size
+    made: Made
 
 
 class Request(NamedTuple):
     planned: Planned
     prompt: Prompt
     answers: Answers | None
-    edits: list[Edit]
-    row: dict[str, Any]
+    injected: list[Injected]
+    row: Row
+
+    @property
+    def directions(self) -> list[Direction]:
+        """Those that a record names, and so must be stored."""
+        return [direction for one in self.injected for _, direction in one.made if direction.vector is not None]
 
 
 class Requests:
     """Making one loads the model, surveys it and fetches the vectors."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._engine = plan, plan.engine
-        self._vectors = concept_vectors(plan.engine, plan.inputs, plan.layers)
+        self._plan, self._engine, self._grid = plan, plan.engine, plan.grid
         self._doser = Doser(plan.engine, plan.config.dose)
+        self._vectors: dict[int, dict[str, Direction]] = {}
+        self._watched: dict[str, Direction] = {}
+        self._engine.prepare(self._grid.places)
+        for readout in self._grid.readouts.values():
+            try_out(readout, self._engine)
+        self._watching = any(readout.needs_vectors for readout in self._grid.readouts.values())
+        needed = any(operation.needs_vector for operation in self._grid.operations.values())
+        self._fetch([*self._grid.edited * needed, *self._grid.read_layers * self._watching])
+
+    def _fetch(self, layers: Any) -> None:
+        if new := sorted(set(layers) - set(self._vectors)):
+            for layer, named in concept_vectors(self._engine, self._plan.inputs, new).items():
+                self._vectors[layer] = {concept: Direction.of(vector) for concept, vector in named.items()}
 
     def of(self, task: Task, chunk: list[Planned]) -> list[Request]:
-        drawn: dict[Any, list[tuple[Direction, Direction]]] = {}
+        drawn: dict[Any, list[Direction]] = {}
         doses = [self._doses(task, planned, drawn) for planned in chunk]
+        self._engine.prepare(place for own in doses for dose in own for place in dose.places)
         matched = [place for place, planned in enumerate(chunk) if isinstance(planned.trial, MatchedTrial)]
-        wanted: list[Any] = [(chunk[place].trial, doses[place][0]) for place in matched]
+        wanted: list[Any] = [
+            (chunk[at].trial, doses[at][0], self._seed(task, chunk[at], chunk[at].trial.injections[0]))
+            for at in matched
+        ]
         solved = dict(zip(matched, self._doser.match(wanted, self._plan.inputs.adapter), strict=True))
-        scales = self._doser.scales(dose for place, own in enumerate(doses) if place not in solved for dose in own)
+        sizes = self._doser.sizes(dose for place, own in enumerate(doses) if place not in solved for dose in own)
         return [
-            self._request(task, planned, own, [solved.get(place) or scales[dose] for dose in own])
+            self._request(task, planned, own, [solved.get(place) or sizes[dose] for dose in own])
             for place, (planned, own) in enumerate(zip(chunk, doses, strict=True))
         ]
 
-    def _doses(self, task: Task, planned: Planned, drawn: dict[Any, Any]) -> list[Dose]:
-        (layer, strength, control), config = planned.condition, self._plan.config
-        injections = planned.trial.injections
-        if control == "text" or not injections:
-            return []
-        concepts = tuple(injection.concept for injection in injections)
-        if (key := (planned.group, layer, control, concepts)) not in drawn:
-            vectors = [self._vectors[layer][concept] for concept in concepts]
-            directions = control_directions(control, concepts, vectors, (config.seed, task.name, planned.group))
-            drawn[key] = [tuple(map(Direction.of, pair)) for pair in zip(vectors, directions, strict=True)]
-        same_kl = control == KL_MATCHED or (control == "random" and config.dose == "kl")
-        return [
-            Dose(layer, strength * injection.weight, concept, direction, same_kl)
-            for injection, (concept, direction) in zip(injections, drawn[key], strict=True)
-        ]
+    def _seed(self, task: Task, planned: Planned, injection: Injection) -> tuple[Any, ...]:
+        """A group's rotations and strengths share their draws, and so differ in nothing else."""
+        return self._plan.config.seed, task.name, planned.group, injection.concept
 
-    def _request(self, task: Task, planned: Planned, doses: list[Dose], scales: list[Scale]) -> Request:
+    def _doses(self, task: Task, planned: Planned, drawn: dict[Any, list[Direction]]) -> list[Dose]:
+        cell, control = planned.condition, self._grid.controls[planned.condition.control]
+        swept, doses = self._grid.operations[cell.operation], []
+        for number, injection in enumerate(() if control.in_text else planned.trial.injections):
+            operation = self._grid.operation_of(injection, cell.operation)
+            layers, site = self._grid.places_of(injection, cell)
+            same_kl = operation.needs_vector and self._plan.config.dose in control.same_kl
+            like = swept if injection.same_kl else operation if same_kl else None
+            neutral = (like or operation).neutral
+            strength = cell.strength if injection.strength is None else injection.strength
+            dose = Dose(operation, site, layers, neutral + (strength - neutral) * injection.weight, like=like)
+            if operation.needs_vector or (like and like.needs_vector):
+                self._fetch(layers)
+                dose = dose._replace(
+                    concept=tuple(self._vectors[layer][injection.concept] for layer in layers),
+                    directions=tuple(self._stand_ins(task, planned, layer, drawn)[number] for layer in layers),
+                )
+            doses.append(dose)
+        return doses
+
+    def _stand_ins(self, task: Task, planned: Planned, layer: int, drawn: dict[Any, Any]) -> list[Direction]:
+        """What the control makes of each of the trial's concepts."""
+        concepts, control = tuple(one.concept for one in planned.trial.injections), planned.condition.control
+        if (key := (planned.group, layer, control, concepts)) not in drawn:
+            vectors = [self._vectors[layer][concept].vector for concept in concepts]
+            seed = (self._plan.config.seed, task.name, planned.group)
+            drawn[key] = [Direction.of(one) for one in self._grid.controls[control].directions(concepts, vectors, seed)]
+        return drawn[key]
+
+    def _request(self, task: Task, planned: Planned, doses: list[Dose], sizes: list[Size]) -> Request:
         subject, trial, config = self._engine.subject, planned.trial, self._plan.config
-        if planned.condition.control == "text":
-            trial = written(trial, self._plan.inputs.materials.prompts["common"]["written"])
+        if self._grid.controls[planned.condition.control].in_text:
+            prompts = self._grid.wordings[planned.condition.wording].prompts
+            trial = written(trial, prompts["common"]["written"])
         prompt = encode(subject, trial)
         check_length(subject, prompt, 0, task.name)
-        edits = [
-            Edit(one.concept, prompt.positions(one), dose.direction, scale, one.extent == "through-reply")
-            for one, dose, scale in zip(trial.injections, doses, scales, strict=True)
-        ]
-        # A clean row is the same at every layer, unless the task's own context makes it otherwise.
-        any_layer = (self._engine.survey.fast_layers or self._plan.layers)[0]
-        row: dict[str, Any] = {
-            "ids": prompt.ids,
-            "layer": planned.condition.layer if edits or task.context else any_layer,
-            "edits": tuple((e.positions, e.direction.key, e.scale.value, e.through_reply) for e in edits),
+        injected = []
+        for one, dose, size in zip(trial.injections, doses, sizes, strict=True):
+            lasting, seed = one.extent == "through-reply", self._seed(task, planned, one)
+            injected.append(
+                Injected(one.concept, size, self._doser.edits(dose, size, prompt.positions(one), seed, lasting))
+            )
+        row: Row = {"ids": prompt.ids, "edits": tuple(edit for one in injected for edit, _ in one.made)}
+        if task.context:  # it may act even without an edit, so its clean rows differ from layer to layer
+            row["layer"] = planned.condition.layer
+        if found := answers(subject, prompt, trial) if trial.choices else None:
+            row["stems"], row["picks"] = found.stems, found.picks
+        else:
+            sampling = digest(config.seed, task.name, planned.group, planned.rotation)
+            row["seed"] = int(sampling[:7], 16) if config.temperature else 0
+        if self._grid.readouts:
+            row.update(self._to_read(planned, prompt, found))
+        return Request(planned, prompt, found, injected, row)
+
+    def _to_read(self, planned: Planned, prompt: Prompt, found: Answers | None) -> Row:
+        forms = found.forms if found else {}
+        single = {label: tuple(form[0] for form in own if len(form) == 1) for label, own in forms.items()}
+        return {
+            "read": prompt.positions(Injection("", planned.trial.read)) if planned.trial.read else (),
+            "labels": {label: tokens for label, tokens in single.items() if tokens},
+            "watch": {concept: self._watch(concept).key for concept in planned.watched if self._watching},
         }
-        if not trial.choices:
-            seed = digest(config.seed, task.name, planned.group, planned.rotation)
-            return Request(planned, prompt, None, edits, row | {"seed": int(seed[:7], 16) if config.temperature else 0})
-        found = answers(subject, prompt, trial)
-        return Request(
-            planned, prompt, found, edits, row | {"reference": prompt.ids, "stems": found.stems, "picks": found.picks}
-        )
+
+    def _watch(self, concept: str) -> Direction:
+        if concept not in self._watched:
+            vectors = [self._vectors[layer][concept].vector for layer in self._grid.read_layers]
+            self._watched[concept] = Direction.of(np.stack(vectors))
+        return self._watched[concept]
 
     def jobs(self, task: Task, chunk: list[Planned]) -> Iterator[Job]:
         """Each row's tag is the task, and the requests that the row answers."""
-        merged: dict[Any, list[Request]] = {}
+        merged: dict[str, list[Request]] = {}
         for request in self.of(task, chunk):
-            merged.setdefault(tuple(request.row.values()), []).append(request)
+            merged.setdefault(repr(request.row), []).append(request)
         size = self._plan.config.job_trials
         for function, scored in ((score_rows, True), (generate_rows, False)):
             alike = [same for same in merged.values() if (same[0].answers is not None) == scored]
             for start in range(0, len(alike), size):
                 part = alike[start : start + size]
+                watched = [self._watched[concept] for same in part for concept in same[0].row.get("watch", ())]
                 yield self._engine.job(
                     function,
                     [same[0].row for same in part],
                     [(task, same) for same in part],
                     self._plan.inputs.adapter,
-                    directions=tensors(edit.direction for same in part for edit in same[0].edits),
+                    directions=tensors([*watched, *(one for same in part for one in same[0].directions)]),
                     context=task.context,
-                    probe=isinstance(task, ProbedTask),
+                    readouts=self._grid.readings(task),
                     temperature=self._plan.config.temperature,
                     max_new_tokens=self._plan.max_new_tokens(task),
                 )

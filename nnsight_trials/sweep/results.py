@@ -5,32 +5,43 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.shipped.inputs import fits
+from ..engine.rows import Edit
 from ..engine.tokens import Answers
 from ..errors import TrialsError
-from ..storage import digest
-from ..tasks.grading import grade_columns
+from ..interventions.readouts import ACTIVATION
+from ..records.schema import stimulus
+from ..tasks.grading import grade_columns, label_of
 from ..tasks.registry import failure
 from ..tasks.task import Task
-from .plan import Plan, content
+from .plan import Plan
 from .requests import Request
 
 
 def record(plan: Plan, task: Task, request: Request, result: dict[str, Any]) -> dict[str, Any]:
-    planned, prompt, edits = request.planned, request.prompt, request.edits
-    subject, adapter, trial = plan.engine.subject, plan.inputs.adapter, planned.trial
-    layer, strength, control = planned.condition
+    planned, subject, cell = request.planned, plan.engine.subject, request.planned.condition
     if not result["finite"]:
         raise TrialsError(
-            f"{subject.name} gave non-finite scores on {task.name} at layer {layer}, strength {strength:g}, "
-            f"control {control}. Lower the strength, or use a wider --dtype."
+            f"{subject.name} gave non-finite scores on {task.name} at layer {cell.layer}, strength {cell.strength:g}, "
+            f"control {cell.control}. Lower the strength, or use a wider --dtype."
         )
-    at_answer = any(edit.positions[-1] == len(prompt.ids) - 1 for edit in edits)
+    shared = asked(plan, task, request) | edited(plan, task, request) | measured(result) | {"path": result["path"]}
+    shared["stimulus"] = stimulus(shared, request.row.get("seed"))
+    if request.answers:
+        return shared | scored(request.answers, planned.trial.expected, result, subject.tokenizer)
+    reply = subject.tokenizer.decode(result["ids"], skip_special_tokens=True).strip()
+    try:
+        grade = task.grade(reply, planned.trial.expected, list(plan.inputs.materials.bank))
+        graded = grade_columns(grade, label_of(task.grade))
+    except Exception as error:
+        raise failure(task, f"group {planned.group}, trial {planned.rotation}", error) from error
+    return shared | graded | {"reply": reply, "generated_ids": result["ids"]}
+
+
+def asked(plan: Plan, task: Task, request: Request) -> dict[str, Any]:
+    planned, trial = request.planned, request.planned.trial
+    subject, adapter = plan.engine.subject, plan.inputs.adapter
     chance = 1 / len(trial.choices) if trial.choices and trial.expected is not None else None
-    # The worst-matched injection speaks for the trial.
-    solved = [edit.scale for edit in edits if edit.scale.target_kl]
-    worst = max(solved, key=lambda s: abs((s.matched_kl or 0) / (s.target_kl or 1) - 1), default=None)
-    shared = {
+    return {
         "trial_id": planned.id,
         "model": subject.name,
         "revision": subject.revision,
@@ -41,47 +52,57 @@ def record(plan: Plan, task: Task, request: Request, result: dict[str, Any]) -> 
         "dose": plan.config.dose,
         "seed": plan.config.seed,
         "task": task.name,
+        "parts_hash": plan.grid.own_code(planned.condition),
         "study": plan.study,
         "rival": task.rivals,
         "variant": trial.variant,
-        **{"wording": "original", "operation": "add", "site": "block", "band": 1},
-        "stimulus": digest(prompt.text, content(trial), [e.direction.key for e in edits if control != "concept"]),
         **planned.condition._asdict(),
         "group": planned.group,
         "rotation": planned.rotation,
         "group_size": planned.group_size,
         "concepts": [injection.concept for injection in trial.injections],
         "injected": bool(trial.injections),
-        "reachable": not edits or at_answer or bool(task.context) or plan.engine.survey.layers[layer].reachable,
         "expected": trial.expected,
         "reference": chance if task.reference is None else task.reference,
+        "prompt": request.prompt.text,
+        "input_ids": request.prompt.ids,
+    }
+
+
+def edited(plan: Plan, task: Task, request: Request) -> dict[str, Any]:
+    prompt, edits = request.prompt, request.row["edits"]
+
+    def reaches(edit: Edit) -> bool:
+        at_answer = edit["positions"][-1] == len(prompt.ids) - 1
+        return at_answer or plan.engine.survey.places[edit["layer"], edit["site"]].reachable
+
+    # The worst-matched injection speaks for the trial.
+    solved = [one.size for one in request.injected if one.size.target_kl]
+    worst = max(solved, key=lambda size: abs((size.matched_kl or 0) / (size.target_kl or 1) - 1), default=None)
+    covered = [one.made[0][0]["positions"] for one in request.injected]
+    return {
+        "reachable": not edits or bool(task.context) or any(map(reaches, edits)),
         "target_kl": worst and worst.target_kl,
         "matched_kl": worst and worst.matched_kl,
-        "prompt": prompt.text,
-        "highlights": [[prompt.offsets[e.positions[0]][0], prompt.offsets[e.positions[-1]][1]] for e in edits],
-        "input_ids": prompt.ids,
-        "edits": [
-            (e.concept, e.positions, e.direction.key, e.scale.value, e.through_reply, layer, "block", "add")
-            for e in edits
-        ],
-        "path": "fast" if took_fast_path(plan, task, request) else "plain",
+        "highlights": [[prompt.offsets[positions[0]][0], prompt.offsets[positions[-1]][1]] for positions in covered],
+        "edits": [{"concept": one.concept, **edit} for one in request.injected for edit, _ in one.made],
     }
-    if request.answers:
-        return shared | scored(request.answers, trial.expected, result, subject.tokenizer)
-    reply = subject.tokenizer.decode(result["ids"], skip_special_tokens=True).strip()
-    try:
-        grade = grade_columns(task.grade(reply, trial.expected, list(plan.inputs.materials.bank)), "rule")
-    except Exception as error:
-        raise failure(task, f"group {planned.group}, trial {planned.rotation}", error) from error
-    return shared | grade | {"reply": reply, "generated_ids": result["ids"]}
+
+
+def measured(result: dict[str, Any]) -> dict[str, Any]:
+    readings, clean = dict(result["readings"]), result["clean_readings"]
+    activations = [found["vector"].numpy() for found in readings.pop(ACTIVATION.name, {}).values()]
+    values = [
+        (name, layer, key, value, clean[name][layer].get(key))
+        for name, layers in readings.items()
+        for layer, found in layers.items()
+        for key, value in found.items()
+    ]
+    return {"activation": activations[0] if activations else None, "readouts": values if readings else None}
 
 
 def scored(answers: Answers, expected: str | None, result: dict[str, Any], tokenizer: Any) -> dict[str, Any]:
-    def logprob(form: tuple[int, ...]) -> float:
-        return sum(result["picks"][answers.steps[form[:size]]] for size in range(1, len(form) + 1))
-
-    labels = list(answers.forms)
-    logprobs = [float(np.logaddexp.reduce([logprob(form) for form in forms])) for forms in answers.forms.values()]
+    labels, logprobs = list(answers.forms), summed(answers, result["picks"])
     answer = labels[int(np.argmax(logprobs))]
     return {
         "answer": answer,
@@ -89,18 +110,18 @@ def scored(answers: Answers, expected: str | None, result: dict[str, Any], token
         "valid": (result["top"],) in answers.steps,
         "labels": labels,
         "logprobs": logprobs,
+        "clean_logprobs": summed(answers, result["clean_picks"]),
         "choice_mass": float(np.exp(logprobs).sum()),
         "top_token": tokenizer.decode([result["top"]]),
         "kl": result["kl"],
         "choices": json.dumps(answers.forms, ensure_ascii=False),
-        "activation": None if result["final"] is None else result["final"].numpy(),
     }
 
 
-def took_fast_path(plan: Plan, task: Task, request: Request) -> bool:
-    survey, window = plan.engine.survey, {"window": plan.engine.subject.window}
-    if task.context:
-        return False
-    if request.answers:
-        return request.row["layer"] in survey.fast_layers and fits(request.row, window, len(request.answers.stems[-1]))
-    return survey.fast_replies and fits(request.row, window, plan.max_new_tokens(task))
+def summed(answers: Answers, picks: list[float]) -> list[float]:
+    """Each label's log-probability, over all its spellings."""
+
+    def logprob(form: tuple[int, ...]) -> float:
+        return sum(picks[answers.steps[form[:size]]] for size in range(1, len(form) + 1))
+
+    return [float(np.logaddexp.reduce([logprob(form) for form in forms])) for forms in answers.forms.values()]

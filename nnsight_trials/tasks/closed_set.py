@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ..errors import TrialsError
 from ..spans import span
 from ..trial import Injection, Trial
-from .task import Group, Task, categories, numbered, positions, wording
+from .task import Group, Task, categories, labelled, positions, wording
 
 
 def options(group: Group) -> list[str]:
@@ -25,7 +25,7 @@ def trials(group: Group) -> Iterator[Trial]:
     sentence = span("text", group.sentences(1)[0])
     for shift, target in enumerate(positions(5)):
         cycled = [concepts[(i - shift) % 5] for i in range(5)]
-        prompt = wording(group, "closed-set", sentence=sentence, options=numbered(cycled))
+        prompt = wording(group, "closed-set", sentence=sentence, options=labelled(group, "option", cycled))
         yield Trial(prompt, [Injection(concepts[0], "text")], target, positions(5))
 
 

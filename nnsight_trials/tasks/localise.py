@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..trial import Injection, Trial
-from .task import Group, Task, numbered, positions, wording
+from .task import Group, Task, labelled, positions, wording
 
 
 def trials(group: Group, count: int) -> Iterator[Trial]:
-    prompt = wording(group, "localise", sentences=numbered(group.sentences(count)))
+    prompt = wording(group, "localise", sentences=labelled(group, "sentence", group.sentences(count)))
     [concept] = group.concepts(1)
     for target in positions(count):
         yield Trial(prompt, [Injection(concept, target)], target, positions(count))

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from ..errors import TrialsError
 from ..trial import Injection, Trial
-from .task import Group, Task, categories, numbered, positions, wording
+from .task import Group, Task, categories, labelled, positions, wording
 
 
 def rotations(group: Group, section: str, concepts: list[str]) -> Iterator[Trial]:
     """The sentences stay in place while the five concepts cycle. The last concept is the outlier."""
-    prompt = wording(group, section, sentences=numbered(group.sentences(5)))
+    prompt = wording(group, section, sentences=labelled(group, "sentence", group.sentences(5)))
     labels = positions(5)
     for target in range(5):
         injections = [Injection(concept, labels[(target + 1 + i) % 5]) for i, concept in enumerate(concepts)]

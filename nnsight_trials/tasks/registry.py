@@ -1,15 +1,12 @@
 """Finding a task by name, file or entry point, and drawing its groups."""
 
-import importlib.util
 import inspect
-import sys
-import traceback
 from importlib.metadata import entry_points
 from pathlib import Path
 
 from ..data.materials import Materials
 from ..errors import TrialsError, brief, unknown
-from ..storage import digest
+from ..parts import IN_A_FILE, located, module_from
 from ..trial import Trial
 from .closed_set import CLOSED_SET
 from .compare_strength import COMPARE_STRENGTH
@@ -44,9 +41,8 @@ def find_task(task: object) -> Task:
     if isinstance(task, Task):
         return task
     name = str(task).strip()
-    if name.endswith(".py") or ".py:" in name:
-        file, _, wanted = name.partition(".py")
-        return _from_file(Path(f"{file}.py").expanduser(), wanted.removeprefix(":"))
+    if file := IN_A_FILE.fullmatch(name):
+        return _from_file(Path(file[1]).expanduser(), file[2] or "")
     if built_in := BUILT_IN.get(name.lower().replace("_", "-").replace("localize", "localise")):
         return built_in
     installed = entry_points(group=ENTRY_POINTS)
@@ -62,15 +58,7 @@ def find_task(task: object) -> Task:
 
 
 def _from_file(path: Path, wanted: str) -> Task:
-    if not path.is_file():
-        raise TrialsError(f"There is no task file {path}.")
-    spec = importlib.util.spec_from_file_location(f"task_{digest(str(path.resolve()))}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise TrialsError(f"The task file {path} failed to load: {_located(error, str(path))}") from error
+    module = module_from(path, "task")
     tasks = {value.name: value for value in vars(module).values() if isinstance(value, Task)}
     if len(tasks) == 1 and not wanted:
         return next(iter(tasks.values()))
@@ -101,18 +89,12 @@ def _check(trial: Trial, materials: Materials) -> None:
         raise ValueError(f"the expected answer {trial.expected!r} is not among the choices")
     if not all(isinstance(text, str) for text in (*trial.choices, trial.expected or "")):
         raise TypeError("choices and the expected answer must be strings")
-    for injection in trial.injections:
-        if injection.concept not in materials.bank:
-            raise ValueError(f"the concept {injection.concept!r} is not in the bank")
+    for concept in (*(injection.concept for injection in trial.injections), *trial.watch):
+        if concept not in materials.bank:
+            raise ValueError(f"the concept {concept!r} is not in the bank")
 
 
 def failure(task: Task, where: str, error: BaseException) -> TrialsError:
     """One line for an error in a task's own code."""
     file = inspect.getfile(getattr(task.trials, "func", task.trials))
-    return TrialsError(f"The task {task.name} ({file}) failed on {where}: {_located(error, file)}")
-
-
-def _located(error: BaseException, file: str) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if Path(frame.filename).name == Path(file).name]
-    return f"{type(error).__name__}: {brief(error)}" + (f" (line {lines[-1]})" if lines else "")
+    return TrialsError(f"The task {task.name} ({file}) failed on {where}: {located(error, file)}")

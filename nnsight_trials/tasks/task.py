@@ -23,15 +23,25 @@ class Group:
         self.rng = Random(f"{seed}/{task}/{number}")
         self.bank = materials.bank
         self._task, self._seed, self._materials = task, seed, materials
+        self._drawn: list[str] = []
 
     def concepts(self, count: int) -> list[str]:
-        """Distinct concepts. From group to group, the first goes through the whole bank before it repeats."""
+        """Distinct concepts, and others at each call.
+
+        From group to group, the first goes through the whole bank before it repeats.
+        """
+        if self._drawn and not self._materials.repeats_first_concept:
+            self._need(len(self._drawn) + count, len(self.bank), "concepts")
+            more = self.rng.sample([concept for concept in self.bank if concept not in self._drawn], count)
+            self._drawn += more
+            return more
         self._need(count, len(self.bank), "concepts")
         lap, place = divmod(self.number, len(self.bank))
         order = list(self.bank)
         Random(f"{self._seed}/{self._task}/lap {lap}").shuffle(order)
         first = order.pop(place)
-        return [first, *self.rng.sample(order, count - 1)]
+        self._drawn = [first, *self.rng.sample(order, count - 1)]
+        return list(self._drawn)
 
     def sentences(self, count: int) -> list[str]:
         """Distinct neutral sentences."""
@@ -88,9 +98,14 @@ def wording(group: Group, section: str, key: str = "prompt", **fields: str) -> A
     return [item.format(**fields) for item in text] if isinstance(text, list) else text.format(**fields)
 
 
-def numbered(items: Sequence[str]) -> str:
+def numbered(items: Sequence[str], label: str = "{number}. ") -> str:
     """A list from 1. Each item is a span named by its number, which stays outside the span."""
-    return "\n".join(f"{number}. {span(str(number), item)}" for number, item in enumerate(items, 1))
+    return "\n".join(label.format(number=number) + span(str(number), item) for number, item in enumerate(items, 1))
+
+
+def labelled(group: Group, kind: str, items: Sequence[str]) -> str:
+    """A numbered list of this kind, `sentence` or `option`, as the wording labels it."""
+    return numbered(items, group._materials.prompts["wording"][kind])
 
 
 def positions(count: int) -> list[str]:

@@ -15,9 +15,10 @@ from .learner import Learner, Tensors
 MOSTLY_VALID = 0.5
 
 
-def validate(plan: Plan, requests: Requests) -> dict[str, float]:
+def validate(plan: Plan, requests: Requests) -> dict[str, float | None]:
     records = [record for found, _ in batches(plan, requests) for record in found]
-    return {
+    references = [record["reference"] for record in records]
+    return {"reference": None if None in references else sum(references) / len(references)} | {
         key: sum(bool(record[column]) for record in records) / len(records)
         for key, column in (("score", "correct"), ("valid", "valid"))
     }

@@ -15,8 +15,8 @@ from ..engine.adapters import CONFIG, WEIGHTS
 from ..engine.engine import Engine
 from ..engine.loading import blocks_path
 from ..engine.local import LocalRunner
-from ..engine.shipped.contexts import read
-from ..engine.shipped.plain import Sequence, forward, padded
+from ..engine.shipped.contexts import forward
+from ..engine.shipped.plain import Sequence, padded, plain_pass
 from ..errors import TrialsError, brief
 from ..storage import write_bytes, write_json
 from .settings import Training
@@ -35,13 +35,13 @@ class Learner:
         )
         self._optimiser = torch.optim.AdamW(self.parameters.values(), lr=learning_rate, weight_decay=0)
 
-    def accumulate(self, batches: list[list[Sequence]], options: dict[str, Any]) -> float:
+    def accumulate(self, batches: list[list[Sequence]], options: Any) -> float:
         """Gradients of the causal-LM loss on each sequence's tail, averaged over all their tokens."""
         count, total = sum(len(tail) for batch in batches for _, tail in batch), 0.0
         self._optimiser.zero_grad()
         self._dropouts.train()
         for batch in batches:
-            found = forward(self.model, [(row, tail[:-1]) for row, tail in batch], options)
+            found = plain_pass(self.model, [(row, tail[:-1]) for row, tail in batch], options)
             logits = torch.cat([one["logits"] for one in found]).float()
             targets = torch.tensor([token for _, tail in batch for token in tail], device=logits.device)
             loss = torch.nn.functional.cross_entropy(logits, targets, reduction="sum") / count
@@ -60,9 +60,9 @@ class Learner:
         kls = []
         for ids in texts:
             inputs = padded([ids], list(range(len(ids))))
-            adapted = read(self.model, inputs, [])[1].logits.float().log_softmax(-1)
+            adapted = forward(self.model, inputs, {})["result"].logits.float().log_softmax(-1)
             with self._adapted.disable_adapter():
-                base = read(self.model, inputs, [])[1].logits.float().log_softmax(-1)
+                base = forward(self.model, inputs, {})["result"].logits.float().log_softmax(-1)
             kls.append((base.exp() * (base - adapted)).sum(-1).flatten())
         return max(float(torch.cat(kls).mean()), 0.0)
 
@@ -96,6 +96,8 @@ def learning(engine: Engine, config: Training, seed: int) -> Iterator[Learner]:
     """While this lasts, the engine's base model runs with the new LoRA."""
     runner = engine.runner
     assert isinstance(runner, LocalRunner)
+    if getattr(engine.subject.module, "peft_config", None):
+        raise TrialsError(f"{engine.subject.name} already has an adapter. Merge or unload it before training.")
     runner.use(None)
     model, module = runner.model, runner.model._module
     lora = peft.LoraConfig(
@@ -106,7 +108,7 @@ def learning(engine: Engine, config: Training, seed: int) -> Iterator[Learner]:
         target_modules=projections(module, blocks_path(module, engine.subject)),
         fan_in_fan_out=any(isinstance(child, Conv1D) for child in module.modules()),
     )
-    with torch.random.fork_rng():
+    with runner.holding(), torch.random.fork_rng():
         torch.manual_seed(seed)
         try:
             adapted = peft.get_peft_model(module, lora).eval()

@@ -50,13 +50,18 @@ class LoraRun:
             "seed": self.seed,
             "layer": self.training.layers[0],
             "dose": self.config.dose,
-            "recipe": self.config.recipe,
+            "recipe": self.training.inputs.recipe,
+            **self._edit(),
             **{key: getattr(self.config, key) for key in HYPERPARAMETERS},
             "training set": digest(
                 self.training.identity, self.training.fingerprint(self.task, self.training.config.groups)
             ),
             "selection set": self.selection.identity,
         }
+
+    def _edit(self) -> dict[str, Any]:
+        cell = self.training.conditions[self.task.name][0]
+        return {"operation": cell.operation, "site": cell.site, "band": cell.band, **self.training.grid.own_parts()}
 
     def claims(self) -> dict[str, Any]:
         shared = {key: value for key, value in claims.of(self.training).items() if key.startswith("model: ")}

@@ -51,7 +51,7 @@ def examples(plan: Plan) -> tuple[list[list[Sequence]], dict[str, Any]]:
             directions |= job.options["directions"]
             for request in (request for _, same in job.tags for request in same):
                 groups.setdefault(request.planned.group, []).append((request.row, target(plan, request)))
-    return [groups[number] for number in sorted(groups)], job.options | {"directions": directions, "probe": False}
+    return [groups[number] for number in sorted(groups)], job.options | {"directions": directions, "readouts": {}}
 
 
 def target(plan: Plan, request: Request) -> tuple[int, ...]:

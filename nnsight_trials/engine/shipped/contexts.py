@@ -1,4 +1,4 @@
-"""The three tracing contexts that every built-in task shares: read, score and generate."""
+"""The two tracing contexts that everything shares: one forward pass, and generation."""
 
 from __future__ import annotations
 
@@ -7,45 +7,49 @@ from typing import Any
 import nnsight
 import torch
 
-
-def residual(output: Any) -> torch.Tensor:
-    """A block returns the residual stream, alone or first in a tuple."""
-    return output[0] if isinstance(output, tuple) else output
-
-
-def replaced(output: Any, hidden: torch.Tensor) -> Any:
-    return (hidden, *output[1:]) if isinstance(output, tuple) else hidden
+from .anatomy import in_order, module_at, replaced, residual
 
 
 def inject(model: Any, edit: dict[str, Any]) -> None:
-    """The edit itself: add `vectors` to `model.layers[layer].output` at `rows` and `positions`."""
-    output = model.layers[edit["layer"]].output
+    """The edit itself: change the output of `model.layers[layer]`, or of its attention or MLP, at some tokens."""
+    module = module_at(model, edit["layer"], edit["site"])
+    output = module.output
     hidden = residual(output).clone()
-    hidden[edit["rows"], edit["positions"]] += edit["vectors"].to(hidden)
-    model.layers[edit["layer"]].output = replaced(output, hidden)
+    hidden[edit["at"]] = changed(hidden[edit["at"]], edit)
+    module.output = replaced(output, hidden)
 
 
-def read(model: Any, inputs: dict[str, Any], layers: list[int]) -> tuple[dict[int, Any], Any]:
-    """A clean pass. Returns the outputs of `layers`, and the model's own output."""
+def changed(hidden: torch.Tensor, edit: dict[str, Any]) -> torch.Tensor:
+    vectors = edit["vectors"].to(hidden.device)
+    if edit["operation"] == "add":
+        return hidden + vectors.to(hidden)
+    if edit["operation"] == "multiply":
+        return (hidden * vectors).to(hidden)
+    if edit["operation"] == "project-out":
+        units, shares = torch.nn.functional.normalize(vectors, dim=-1), edit["shares"].to(hidden.device)
+        return (hidden - shares * (hidden * units).sum(-1, keepdim=True) * units).to(hidden)
+    return vectors.to(hidden).expand_as(hidden)
+
+
+def forward(model: Any, inputs: Any, edits: Any, keep: Any = (), known: Any = (), measure: Any = None) -> Any:
+    """One pass, with `edits` made on the way. Returns the outputs at the places in `keep`, and the model's `result`.
+
+    `known` holds the outputs of the first blocks, which need not run again. `measure` turns the kept outputs into
+    `readings`.
+    """
     with model.trace(**inputs):
-        outputs = nnsight.save({})
-        for layer in sorted(layers):
-            output = model.layers[layer].output
-            outputs[layer] = replaced(output, residual(output).clone())
-        result = nnsight.save(model.output)
-    return outputs, result
-
-
-def score(model: Any, batch: dict[str, Any]) -> dict[str, torch.Tensor]:
-    """An injected pass. `known` holds the outputs of the blocks that need not run again."""
-    with model.trace(**batch["inputs"]):
-        found = nnsight.save({})
-        for layer, output in enumerate(batch["known"]):
+        found = nnsight.save({"outputs": {}})
+        for layer, output in enumerate(known):
             model.layers[layer].skip(output)
-        inject(model, batch)
-        if batch["probe"]:
-            found["final"] = residual(model.layers[-1].output)[:, batch["inputs"]["logits_to_keep"]]
-        found["logits"] = model.output.logits
+        for place in in_order({*edits, *keep}):
+            for edit in edits.get(place, ()):
+                inject(model, edit)
+            if place in keep:
+                output = module_at(model, *place).output
+                found["outputs"][place] = replaced(output, residual(output).clone())
+        if measure:
+            found["readings"] = measure(found["outputs"])
+        found["result"] = model.output
     return found
 
 
@@ -55,8 +59,10 @@ def generate(model: Any, batch: dict[str, Any]) -> tuple[torch.Tensor, torch.Ten
         finite = nnsight.save([])
         with tracer.invoke(**batch["inputs"]):
             for step in tracer.iter[: batch["steps"]]:
-                for edit in batch["reply_edits"] if step else batch["prompt_edits"]:
-                    inject(model, edit)
+                edits = batch["edits_at"](step)
+                for place in in_order(edits):
+                    for edit in edits[place]:
+                        inject(model, edit)
                 finite.append(residual(model.layers[-1].output)[:, -1].isfinite().all(-1).cpu())
                 if batch["temperature"]:
                     output = model.output

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from .contexts import generate, perturbed
-from .inputs import REPLY, Options, Results, Row, accepts, cache_name, edit, fits, marks, within_budget
-from .plain import forward
+from .edits import batched, prompt_marks, reply_marks
+from .inputs import Results, accepts, cache_name, fits, within_budget
+from .plain import plain_pass
+from .scoring import score_rows
 from .tree import Tree, add_prompt, cache_of, clean_pass
+
+if TYPE_CHECKING:
+    from ..rows import Options, Row
 
 # A decoding step costs little more for many rows than for one, so these batches are larger.
 BATCH_FACTOR = 16
 
 
 def generate_rows(model: Any, rows: list[Row], options: Options) -> Results:
+    """Readouts are taken on the prompt, before the reply."""
+    asked: list[Row] = [{**row, "stems": ((),), "picks": ()} for row in rows] if options["readouts"] else []
+    read = dict(score_rows(model, asked, options))
+    for number, reply in replies_to(model, rows, {**options, "readouts": {}}):
+        yield number, {name: read[number][name] if read else {} for name in ("readings", "clean_readings")} | reply
+
+
+def replies_to(model: Any, rows: list[Row], options: Options) -> Results:
     if options["context"]:
         for number, row in enumerate(rows):
             yield number, generate_with_context(model, row, options)
@@ -37,7 +50,7 @@ def generate_rows(model: Any, rows: list[Row], options: Options) -> Results:
 
 def suffix(row: Row) -> int:
     """How many of the prompt's tokens must run with the edit. The last always does, for the first logits."""
-    return max((len(row["ids"]) - min(positions) for positions, *_ in row["edits"]), default=1)
+    return max((len(row["ids"]) - min(edit["positions"]) for edit in row["edits"]), default=1)
 
 
 def generate_batch(model: Any, rows: list[Row], reuse: bool, options: Options) -> list[dict[str, Any]]:
@@ -56,23 +69,26 @@ def generate_batch(model: Any, rows: list[Row], reuse: bool, options: Options) -
     if fresh < width:
         settings[cache_name(model)] = prefix_cache(model, [row["ids"][:-fresh] for row in rows], options)
 
-    prompt, reply = {}, {}  # type: dict[int, list[Any]], dict[int, list[Any]]
-    for number, row in enumerate(rows):
-        for position, added in marks(row).items():
-            place = (number, -1 if position == REPLY else position - len(row["ids"]), added)
-            (reply if position == REPLY else prompt).setdefault(row["layer"], []).append(place)
+    def edits_at(step: int) -> dict[Any, Any]:
+        """The first step runs the prompts, which end together, and each later one a token of the replies."""
+        if step:
+            return batched([(n, -1, reply_marks(row, step - 1, options)) for n, row in enumerate(rows)], options)
+        marked = [(n, len(row["ids"]), prompt_marks(row, options)) for n, row in enumerate(rows)]
+        return batched([(n, at - end, found) for n, end, marks in marked for at, found in marks.items()], options)
+
+    lasting = options["standing"] or any(edit["through_reply"] for row in rows for edit in row["edits"])
     batch = {
         "inputs": inputs,
         "settings": settings,
-        "prompt_edits": [edit(layer, prompt[layer], options) for layer in sorted(prompt)],
-        "reply_edits": [edit(layer, reply[layer], options) for layer in sorted(reply)],
-        "steps": options["max_new_tokens"] if reply or options["temperature"] else 1,
+        "edits_at": edits_at,
+        "steps": options["max_new_tokens"] if lasting or options["temperature"] else 1,
         "temperature": options["temperature"],
         "seeds": [row["seed"] for row in rows],
     }
     ids, finite = generate(model, batch)
+    stops = set(options["stop_ids"])
     return [
-        {"ids": until_stop(new, options["stop_ids"]), "finite": ok}
+        {"ids": until_stop(new, stops), "finite": ok, "path": "fast" if reuse else "plain"}
         for new, ok in zip(ids[:, width:].tolist(), finite.tolist(), strict=True)
     ]
 
@@ -91,6 +107,7 @@ def decoding(options: Options) -> dict[str, Any]:
         "no_repeat_ngram_size": 0,
         "min_length": 0,
         "use_cache": True,
+        "return_dict_in_generate": False,
     }
 
 
@@ -100,10 +117,10 @@ def prefix_cache(model: Any, prefixes: list[Any], options: Options) -> Any:
     paths = [add_prompt(tree, ids, {}) for ids in prefixes]
     width = max(len(path) for path in paths)
     nodes = torch.tensor([[0] * (width - len(path)) + path for path in paths])
-    return cache_of(clean_pass(model, tree, [0], [], options), nodes)
+    return cache_of(clean_pass(model, tree, [], [], options), nodes)
 
 
-def until_stop(ids: list[int], stop_ids: list[int]) -> list[int]:
+def until_stop(ids: list[int], stop_ids: set[int]) -> list[int]:
     return ids[: next((place + 1 for place, token in enumerate(ids) if token in stop_ids), len(ids))]
 
 
@@ -111,10 +128,10 @@ def generate_with_context(model: Any, row: Row, options: Options) -> dict[str, A
     """A task's own context gives logits, so each new token takes a full pass through it."""
     ids: list[int] = []
     while len(ids) < options["max_new_tokens"] and not (ids and ids[-1] in options["stop_ids"]):
-        logits = forward(model, [(row, tuple(ids))], options)[0]["logits"][None, -1:]
+        logits = plain_pass(model, [(row, tuple(ids))], options)[0]["logits"][None, -1:]
         if logits.isnan().any():
-            return {"ids": ids, "finite": False}
+            return {"ids": ids, "finite": False, "path": "plain"}
         if options["temperature"]:
             logits = perturbed(logits, [row["seed"]], len(ids), options["temperature"])
         ids.append(int(logits.argmax()))
-    return {"ids": ids, "finite": True}
+    return {"ids": ids, "finite": True, "path": "plain"}

@@ -1,42 +1,19 @@
-"""Pieces of a forward pass's input that the fast and plain paths both need."""
+"""What the fast and plain paths both need to know about a pass and its size."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-Row = dict[str, Any]
-Options = dict[str, Any]
+if TYPE_CHECKING:
+    from ..rows import Options, Row
+
 Results = Iterator[tuple[int, Any]]
-REPLY = -1  # stands for every position after the prompt
-
-
-def marks(row: Row) -> dict[int, tuple[tuple[str, float], ...]]:
-    """The (direction, scale) pairs that are added at each position."""
-    found: dict[int, tuple[tuple[str, float], ...]] = {}
-    for positions, direction, scale, through_reply in row["edits"]:
-        for position in (*positions, REPLY) if through_reply else positions:
-            found[position] = (*found.get(position, ()), (direction, scale))
-    return found
-
-
-def edit(layer: int, places: list[tuple[int, int, Any]], options: Options) -> dict[str, Any]:
-    """What `inject` takes, from (row, position, marks). Overlapping injections are summed first."""
-    directions = options["directions"]
-    sums: dict[Any, Any] = {
-        added: sum(scale * directions[direction] for direction, scale in added)
-        for added in {added for _, _, added in places}
-    }
-    vectors = [sums[added] for _, _, added in places]
-    return {
-        "layer": layer,
-        "rows": torch.tensor([row for row, _, _ in places], dtype=torch.long),
-        "positions": torch.tensor([position for _, position, _ in places], dtype=torch.long),
-        "vectors": torch.stack(vectors) if vectors else torch.zeros(0, options["width"]),
-    }
+# A packed mask grows with the square of its tokens, and the cache holds every block's keys.
+LONGEST_FAST = 2048
 
 
 def accepts(model: Any, argument: str) -> bool:
@@ -69,4 +46,4 @@ def within_budget(items: Iterable[Any], sizes: Iterable[int], budget: int) -> It
 
 def fits(row: Row, options: Options, extra: int) -> bool:
     """A packed mask knows nothing of sliding windows, so the row must not be long enough to meet one."""
-    return max(len(row["ids"]), len(row.get("reference", ()))) + extra <= options["window"]
+    return max(len(row["ids"]), len(row.get("reference", ()))) + extra <= min(options["window"], LONGEST_FAST)

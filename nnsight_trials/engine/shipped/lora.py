@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from nnsight.intervention.interleaver import OutOfOrderError
 
-from .inputs import Options, Row
+if TYPE_CHECKING:
+    from ..rows import Options, Row
 
 
 def run_job(model: Any, function: Any, rows: list[Row], options: Options, lora: dict[str, Any]) -> list[Any]:

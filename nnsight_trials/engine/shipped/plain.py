@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .contexts import score
-from .inputs import REPLY, Options, Row, at_kept, edit, marks, within_budget
+from .contexts import forward
+from .edits import batched, for_own_context, prompt_marks, reply_marks
+from .inputs import at_kept, within_budget
+from .readouts import measurer, read_places, read_positions
 
-Sequence = tuple[Row, tuple[int, ...]]  # a row, and tokens that follow its prompt
+if TYPE_CHECKING:
+    from ..rows import Options, Row
+
+Sequence = tuple["Row", tuple[int, ...]]  # a row, and tokens that follow its prompt
 
 
 def padded(sequences: list[Any], keep: list[int]) -> dict[str, Any]:
@@ -27,32 +32,35 @@ def padded(sequences: list[Any], keep: list[int]) -> dict[str, Any]:
     }
 
 
-def forward(model: Any, sequences: list[Sequence], options: Options) -> list[dict[str, torch.Tensor]]:
-    """One batch at one layer. Each result starts at the prompt's last token and runs to the sequence's."""
-    places, reads = [], []
+def plain_pass(model: Any, sequences: list[Sequence], options: Options) -> list[dict[str, Any]]:
+    """One batch. Each result's `logits` start at the prompt's last token and run to the sequence's."""
+    tokens, reads = [], []
     for number, (row, tail) in enumerate(sequences):
-        added, end = marks(row), len(row["ids"])
-        if reply := added.pop(REPLY, None):
-            added |= dict.fromkeys(range(end, end + len(tail)), reply)
-        places += [(number, position, value) for position, value in added.items()]
+        end = len(row["ids"])
+        marks = prompt_marks(row, options) | {end + step: reply_marks(row, step, options) for step in range(len(tail))}
+        tokens += [(number, position, found) for position, found in marks.items() if found]
         reads.append(range(end - 1, end + len(tail)))
     keep = sorted(set().union(*reads))
     inputs = padded([(*row["ids"], *tail) for row, tail in sequences], keep)
-    batch = {"inputs": inputs, **edit(sequences[0][0]["layer"], places, options)}
-    if options["context"]:
-        found = {"logits": options["context"](model, batch)}
+    if context := options["context"]:
+        batch = {"inputs": inputs, **for_own_context(sequences[0][0]["layer"], tokens, options)}
+        logits, readings = context(model, batch), None
     else:
-        found = score(model, {**batch, "known": [], "probe": options["probe"]})
-    found = {name: at_kept(values, inputs) for name, values in found.items()}
+        wanted = [(row, number, read_positions(row)) for number, (row, _) in enumerate(sequences)]
+        measure = measurer(model, wanted, options)
+        found = forward(model, inputs, batched(tokens, options), read_places(options), measure=measure)
+        logits, readings = found["result"].logits, found.get("readings")
+    logits = at_kept(logits, inputs)
     return [
-        {name: values[number, [keep.index(position) for position in positions]] for name, values in found.items()}
+        {"logits": logits[number, [keep.index(at) for at in positions]], "readings": readings and readings[number]}
         for number, positions in enumerate(reads)
     ]
 
 
-def forward_all(model: Any, sequences: list[Sequence], options: Options) -> Iterator[dict[str, torch.Tensor]]:
-    for _, run in itertools.groupby(sequences, lambda sequence: sequence[0]["layer"]):
-        same_layer = list(run)
-        sizes = [len(row["ids"]) + len(tail) for row, tail in same_layer]
-        for batch in within_budget(same_layer, sizes, 2 * options["batch_tokens"]):
-            yield from forward(model, batch, options)
+def plain_passes(model: Any, sequences: list[Sequence], options: Options) -> Iterator[dict[str, Any]]:
+    """A task's own context is told of one layer, so its batches do not mix them."""
+    for _, run in itertools.groupby(sequences, lambda sequence: sequence[0].get("layer")):
+        alike = list(run)
+        sizes = [len(row["ids"]) + len(tail) for row, tail in alike]
+        for batch in within_budget(alike, sizes, 2 * options["batch_tokens"]):
+            yield from plain_pass(model, batch, options)

@@ -1,93 +1,120 @@
-"""The job that scores choices."""
+"""The job that scores choices, with the injection and without it."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .contexts import residual, score
-from .inputs import Options, Results, Row, at_kept, fits
-from .plain import forward_all
-from .tree import Tree, add_prompt, add_row, clean_pass, injected_batch, injected_trees
+from .edits import first_place, untouched_blocks
+from .inputs import Results, fits
+from .plain import plain_passes
+from .tree import Tree, add_row, clean_pass, injected_pass, injected_trees
 
-Numbered = list[tuple[int, Row]]
+if TYPE_CHECKING:
+    from ..rows import Options, Row
+
+Numbered = list[tuple[int, "Row"]]
 
 
 def score_rows(model: Any, rows: list[Row], options: Options) -> Results:
     fast, plain = [], []  # type: Numbered, Numbered
     for number, row in enumerate(rows):
-        exact = row["layer"] in options["fast_layers"] and fits(row, options, len(row["stems"][-1]))
-        (fast if exact else plain).append((number, row))
-    for family in families(fast, options["batch_tokens"]):
+        (fast if can_be_fast(row, options) else plain).append((number, row))
+    for family in families(fast, options):
         yield from score_fast(model, family, options)
-    for family in families(plain, options["batch_tokens"]):
+    for family in families(plain, options):
         yield from score_plain(model, family, options)
 
 
-def families(rows: Numbered, budget: int) -> Iterator[Numbered]:
-    """Rows whose prompts make one clean pass, ordered by layer."""
+def can_be_fast(row: Row, options: Options) -> bool:
+    exact = first_place(row) in options["fast_places"] if row["edits"] else bool(options["fast_places"])
+    return exact and fits(row, options, len(row["stems"][-1]))
+
+
+def clean_twin(row: Row) -> Row:
+    """The row without its edits, on the prompt that it is compared with."""
+    twin = row.copy()
+    twin["ids"], twin["edits"] = twin.pop("reference", row["ids"]), ()
+    return twin
+
+
+def clean_twins(family: Numbered) -> tuple[list[Row], dict[int, int]]:
+    """The distinct clean rows, and which of them belongs to each row's number."""
+    found: dict[str, tuple[int, Row]] = {}
+    owners = {}
+    for number, row in family:
+        twin = clean_twin(row)
+        owners[number] = found.setdefault(repr(twin), (len(found), twin))[0]
+    return [twin for _, twin in found.values()], owners
+
+
+def is_clean(row: Row) -> bool:
+    return not row["edits"] and "reference" not in row
+
+
+def families(rows: Numbered, options: Options) -> Iterator[Numbered]:
+    """Rows whose prompts make one clean pass."""
     prompts: dict[Any, Numbered] = {}
     for number, row in rows:
         prompts.setdefault(row["ids"], []).append((number, row))
     tree: Tree = {}
     family: Numbered = []
     for last, members in enumerate(prompts.values(), 1):
-        add_row(tree, members[0][1], {})
+        add_row(tree, clean_twin(members[0][1]), options)
         family += members
-        if len(tree) >= budget or last == len(prompts):
-            yield sorted(family, key=lambda member: (member[1]["layer"], member[0]))
+        if len(tree) >= options["batch_tokens"] or last == len(prompts):
+            yield family
             tree, family = {}, []
 
 
 def score_fast(model: Any, family: Numbered, options: Options) -> Results:
+    twins, owners = clean_twins(family)
+    unedited = [(number, row) for number, row in family if not row["edits"]]
+    injected = sorted(((number, row) for number, row in family if row["edits"]), key=blocks_to_skip)
     tree: Tree = {}
-    clean_ends = {number: add_row(tree, row, {}) for number, row in family}
-    references = {number: add_prompt(tree, row["reference"], {})[-1] for number, row in family}
-    keep = {node for number, row in family if not row["edits"] for node in clean_ends[number]}
-    injected = [(number, row) for number, row in family if row["edits"]]
-    last = options["depth"] - 1
-    layers = {row["layer"] for _, row in injected} | ({last} if options["probe"] else set())
-    clean = clean_pass(model, tree, sorted(keep | set(references.values())), sorted(layers), options)
-    rows = dict(family)
+    placed = [add_row(tree, row, options) for row in (*twins, *(row for _, row in unedited if not is_clean(row)))]
+    starts = {blocks_to_skip(member) - 1 for member in injected} - {-1}
+    clean = clean_pass(model, tree, placed, starts, options)
+    references = [normalised(answer) for answer in clean["answers"][: len(twins)]]
 
-    for number, row in family:
-        if not row["edits"]:
-            logits = torch.stack([clean["logits"][node] for node in clean_ends[number]])
-            final = residual(clean["outputs"][last])[0, clean_ends[number][0]] if options["probe"] else None
-            yield number, summary(row, logits, clean["logits"][references[number]], final)
+    others = iter(clean["answers"][len(twins) :])
+    for number, row in unedited:
+        reference = references[owners[number]]
+        yield number, summary(row, reference if is_clean(row) else normalised(next(others)), reference, "fast")
+    for skipped, run in itertools.groupby(injected, blocks_to_skip):
+        for branch, members in injected_trees(list(run), options):
+            answers = injected_pass(model, branch, list(members.values()), skipped, clean, options)
+            for (number, member), answer in zip(members.items(), answers, strict=True):
+                yield number, summary(member["row"], normalised(answer), references[owners[number]], "fast")
 
-    for layer, members in itertools.groupby(injected, lambda member: member[1]["layer"]):
-        for branch, ends in injected_trees(list(members), options["batch_tokens"]):
-            nodes = sorted(set().union(*ends.values()))
-            batch = injected_batch(model, branch, nodes, layer, clean, options)
-            found = score(model, batch)
-            logits = at_kept(found["logits"], batch["inputs"])[0]
-            for number, own in ends.items():
-                columns = [nodes.index(node) for node in own]
-                final = found["final"][0, columns[0]] if options["probe"] else None
-                yield (number, summary(rows[number], logits[columns], clean["logits"][references[number]], final))
+
+def blocks_to_skip(member: tuple[int, Row]) -> int:
+    return untouched_blocks(member[1])
 
 
 def score_plain(model: Any, family: Numbered, options: Options) -> Results:
-    # A task's own context may act even without edits, so its clean pass is per layer.
-    keys = {number: (row["reference"], row["layer"] if options["context"] else 0) for number, row in family}
-    distinct = list(dict.fromkeys(keys.values()))
-    bare = [({"ids": ids, "layer": layer, "edits": ()}, ()) for ids, layer in distinct]
-    references = dict(zip(distinct, forward_all(model, bare, options), strict=True))  # type: ignore[arg-type]
-
-    tails = {number: leaves(row["stems"]) for number, row in family}
-    results = forward_all(model, [(row, tail) for number, row in family for tail in tails[number]], options)
+    family = sorted(family, key=lambda member: member[1].get("layer", 0))
+    twins, owners = clean_twins(family)
+    references = list(plain_answers(model, twins, options))
+    answers = plain_answers(model, [row for _, row in family if not is_clean(row)], options)
     for number, row in family:
+        reference = references[owners[number]]
+        yield number, summary(row, reference if is_clean(row) else next(answers), reference, "plain")
+
+
+def plain_answers(model: Any, rows: list[Row], options: Options) -> Iterator[dict[str, Any]]:
+    """A row takes one sequence for each stem that no other stem continues."""
+    tails = [leaves(row["stems"]) for row in rows]
+    results = plain_passes(model, [(row, tail) for row, own in zip(rows, tails, strict=True) for tail in own], options)
+    for row, own in zip(rows, tails, strict=True):
         after = {}
-        for tail in tails[number]:
+        for tail in own:
             found = next(results)
             after.update({tail[:size]: logits for size, logits in enumerate(found["logits"])})
-        logits = torch.stack([after[stem] for stem in row["stems"]])
-        final = found["final"][0] if options["probe"] else None
-        yield number, summary(row, logits, references[keys[number]]["logits"][0], final)
+        yield normalised(found | {"logits": torch.stack([after[stem] for stem in row["stems"]])})
 
 
 def leaves(stems: Any) -> list[Any]:
@@ -95,15 +122,23 @@ def leaves(stems: Any) -> list[Any]:
     return [stem for stem in stems if stem not in parents]
 
 
-def summary(row: Row, logits: torch.Tensor, reference: torch.Tensor, final: Any) -> dict[str, Any]:
+def normalised(answer: dict[str, Any]) -> dict[str, Any]:
+    return {"logprobs": answer["logits"].float().log_softmax(-1), "readings": answer["readings"]}
+
+
+def summary(row: Row, answer: dict[str, Any], clean: dict[str, Any], path: str) -> dict[str, Any]:
     """A few numbers, so that logits never cross the network."""
-    logprobs, clean = logits.float().log_softmax(-1), reference.float().log_softmax(-1)
-    picked = logprobs[[stem for stem, _ in row["picks"]], [token for _, token in row["picks"]]]
-    kl = torch.where(clean.isneginf(), 0, clean.exp() * (clean - logprobs[0])).sum()
+    now, before = answer["logprobs"], clean["logprobs"]
+    at = [stem for stem, _ in row["picks"]], [token for _, token in row["picks"]]
+    picked = now[at]
+    kl = torch.where(before[0].isneginf(), 0, before[0].exp() * (before[0] - now[0])).sum()
     return {
         "picks": picked.tolist(),
-        "top": int(logprobs[0].argmax()),
+        "clean_picks": before[at].tolist(),
+        "top": int(now[0].argmax()),
         "kl": max(float(kl), 0.0),
         "finite": bool(picked.isfinite().all() and not kl.isnan()),
-        "final": None if final is None else final.float().cpu().clone(),
+        "readings": answer["readings"] or {},
+        "clean_readings": clean["readings"] or {},
+        "path": path,
     }

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .inputs import Options, Results, Row
+from .inputs import Results
 from .scoring import score_rows
+
+if TYPE_CHECKING:
+    from ..rows import Options, Row
 
 TOLERANCE = 0.01
 MAX_ROUNDS = 14
@@ -14,7 +17,7 @@ MAX_STEP = math.log(4)
 TINY = 1e-12
 
 
-def solve_rows(model: Any, problems: list[Row], options: Options) -> Results:
+def solve_rows(model: Any, problems: list[Any], options: Options) -> Results:
     """Rescale each problem's `rows` until their mean KL is its `target`, or that of its `like` rows."""
     measured = mean_kls(model, [problem["like"] for problem in problems], options)
     targets = [kl if problem["like"] else problem["target"] for problem, kl in zip(problems, measured, strict=True)]
@@ -46,10 +49,7 @@ def next_guess(points: list[tuple[float, float]]) -> float:
 
 
 def rescaled(rows: list[Row], factor: float) -> list[Row]:
-    return [
-        {**row, "edits": tuple((where, name, scale * factor, on) for where, name, scale, on in row["edits"])}
-        for row in rows
-    ]
+    return [{**row, "edits": tuple({**edit, "scale": edit["scale"] * factor} for edit in row["edits"])} for row in rows]
 
 
 def mean_kls(model: Any, sets: list[list[Row]], options: Options) -> list[float]:

@@ -1,41 +1,49 @@
 """The fast path: many rows as one tree of tokens, in which whatever they share is computed once.
 
-A node is a token, its parent and what is injected there. The nodes run as one packed sequence, each
+A node is a token, its parent and the edits made to it. The nodes run as one packed sequence, each
 attending to its ancestors alone. A clean pass covers the prompts. An injected pass then covers only the
-nodes at or below an edit, and only the blocks above the edited one.
+nodes at or below an edit, and only the blocks from the first edit on.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from transformers import DynamicCache
 
-from .contexts import read, replaced, residual
-from .inputs import REPLY, Options, Row, at_kept, cache_name, edit, marks
+from .anatomy import replaced, residual
+from .contexts import forward
+from .edits import batched, prompt_marks, reply_marks
+from .inputs import at_kept, cache_name
+from .readouts import measurer, read_places, read_positions, states_at
+
+if TYPE_CHECKING:
+    from ..rows import Options, Row
 
 Tree = dict[tuple[int, int, Any], int]  # (parent, token, marks) to node number; parents come first
+Placed = dict[str, Any]  # a `row`, and its nodes: where each stem `ends`, and those that are `read`
 ROOT = -1
 
 
-def add_prompt(tree: Tree, ids: Any, added: dict[int, Any]) -> list[int]:
+def add_prompt(tree: Tree, ids: Any, marks: dict[int, Any]) -> list[int]:
     """Add a prompt, and return its nodes."""
     path, node = [], ROOT
     for position, token in enumerate(ids):
-        node = tree.setdefault((node, token, added.get(position, ())), len(tree))
+        node = tree.setdefault((node, token, marks.get(position, ())), len(tree))
         path.append(node)
     return path
 
 
-def add_row(tree: Tree, row: Row, added: dict[int, Any]) -> list[int]:
-    """Add a prompt and its stems, and return the node at which each stem ends."""
-    ends = {(): add_prompt(tree, row["ids"], added)[-1]}
+def add_row(tree: Tree, row: Row, options: Options) -> Placed:
+    """Add a prompt and its stems."""
+    path = add_prompt(tree, row["ids"], prompt_marks(row, options))
+    ends: dict[Any, int] = {(): path[-1]}
     for stem in row["stems"][1:]:
-        ends[stem] = tree.setdefault((ends[stem[:-1]], stem[-1], added.get(REPLY, ())), len(tree))
-    return list(ends.values())
+        ends[stem] = tree.setdefault((ends[stem[:-1]], stem[-1], reply_marks(row, len(stem) - 1, options)), len(tree))
+    return {"row": row, "ends": list(ends.values()), "read": [path[position] for position in read_positions(row)]}
 
 
 def ancestry(tree: Tree) -> np.ndarray:
@@ -50,27 +58,41 @@ def packed(tree: Tree, visible: np.ndarray, fresh: np.ndarray, keep: Any, option
     """Inputs that run the `fresh` nodes, on top of a cache of the others."""
     order = np.concatenate([np.flatnonzero(~fresh), np.flatnonzero(fresh)])
     hidden = torch.from_numpy(~visible[fresh][:, order])
-    dtype = getattr(torch, options["dtype"])
+    dtype = getattr(torch, str(options["dtype"]))
     mask = torch.zeros(hidden.shape, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)
     return {
         "input_ids": torch.tensor([token for _, token, _ in tree])[None, torch.from_numpy(fresh)],
         "position_ids": torch.from_numpy(visible[fresh].sum(1) - 1)[None],
         "attention_mask": mask[None, None],
         "logits_to_keep": (np.cumsum(fresh)[keep] - 1).tolist(),
+        "use_cache": True,
     }
 
 
-def clean_pass(model: Any, tree: Tree, keep: list[int], layers: list[int], options: Options) -> dict[str, Any]:
-    """Run the whole tree, for its logits at the nodes in `keep`, its cache, and the outputs of `layers`."""
-    inputs = packed(tree, ancestry(tree), np.ones(len(tree), dtype=bool), keep, options)
+def answered(found: dict[str, Any], inputs: dict[str, Any], ends: list[int], rows: list[Placed]) -> list[Any]:
+    """Each row's logits, one line per stem, and its readings."""
+    logits, lines = at_kept(found["result"].logits, inputs)[0], {node: line for line, node in enumerate(ends)}
+    readings = found.get("readings") or [None] * len(rows)
+    return [
+        {"logits": logits[[lines[node] for node in placed["ends"]]], "readings": read}
+        for placed, read in zip(rows, readings, strict=True)
+    ]
+
+
+def clean_pass(model: Any, tree: Tree, rows: list[Placed], layers: Any, options: Options) -> dict[str, Any]:
+    """Run the whole tree, for the `answers` of `rows`, its `cache`, and the `outputs` of `layers`."""
+    ends = sorted({node for placed in rows for node in placed["ends"]}) or [0]
     name = cache_name(model)
     # Without a config, the cache keeps every key, even in a sliding-window block.
-    outputs, result = read(model, {**inputs, name: DynamicCache(), "use_cache": True}, layers)
+    inputs = packed(tree, ancestry(tree), np.ones(len(tree), dtype=bool), ends, options) | {name: DynamicCache()}
+    keep = {(layer, "block") for layer in layers} | (read_places(options) if rows else set())
+    measure = measurer(model, [(placed["row"], 0, placed["read"]) for placed in rows], options)
+    found = forward(model, inputs, batched([], options), keep, measure=measure)
     return {
         "tree": tree,
-        "outputs": outputs,
-        "logits": dict(zip(keep, at_kept(result.logits, inputs)[0], strict=True)),
-        "cache": [(layer.keys[0], layer.values[0]) for layer in result[name].layers],
+        "outputs": found["outputs"],
+        "answers": answered(found, inputs, ends, rows),
+        "cache": [(layer.keys[0], layer.values[0]) for layer in found["result"][name].layers],
     }
 
 
@@ -83,39 +105,54 @@ def cache_of(clean: dict[str, Any], nodes: torch.Tensor, skipped: int = 0) -> An
     return cache
 
 
-def injected_trees(rows: list[tuple[int, Row]], budget: int) -> Iterator[tuple[Tree, dict[int, list[int]]]]:
-    """Trees of about `budget` nodes to compute, each with the stem ends of its rows."""
+def injected_trees(rows: list[tuple[int, Row]], options: Options) -> Iterator[tuple[Tree, dict[int, Placed]]]:
+    """Trees of about a batch of nodes to compute, each with its rows by number."""
     tree: Tree = {}
-    ends: dict[int, list[int]] = {}
+    members: dict[int, Placed] = {}
     size = 0
     for number, row in rows:
-        added, before = marks(row), len(tree)
-        ends[number] = add_row(tree, row, added)
-        first = min(position for position in added if position != REPLY)
+        before = len(tree)
+        members[number] = add_row(tree, row, options)
+        first = min(min(edit["positions"]) for edit in row["edits"])
         size += min(len(tree) - before, len(row["ids"]) - first + len(row["stems"]) - 1)
-        if size >= budget:
-            yield tree, ends
-            tree, ends, size = {}, {}, 0
-    if ends:
-        yield tree, ends
+        if size >= options["batch_tokens"]:
+            yield tree, members
+            tree, members, size = {}, {}, 0
+    if members:
+        yield tree, members
 
 
-def injected_batch(
-    model: Any, tree: Tree, keep: list[int], layer: int, clean: dict[str, Any], options: Options
-) -> dict[str, Any]:
-    """What `score` takes to run an injected tree, starting from the clean output of `layer`."""
+def injected_pass(
+    model: Any, tree: Tree, rows: list[Placed], skipped: int, clean: dict[str, Any], options: Options
+) -> list[Any]:
+    """The answers of an injected tree's `rows`, starting from the clean output of the `skipped` blocks."""
     twins = {ROOT: ROOT}
     for node, (parent, token, _) in enumerate(tree):
         twins[node] = clean["tree"][twins[parent], token, ()]
-    twin = torch.tensor(list(twins.values())[1:])
-    visible = ancestry(tree)
-    fresh: Any = visible[:, [bool(added) for _, _, added in tree]].any(1)
-    inputs = packed(tree, visible, fresh, keep, options) | {"use_cache": True}
-    inputs[cache_name(model)] = cache_of(clean, twin[None, torch.from_numpy(~fresh)], skipped=layer + 1)
-    columns = np.cumsum(fresh) - 1
-    places = [(0, int(columns[node]), added) for node, (_, _, added) in enumerate(tree) if added]
-    output = clean["outputs"][layer]
-    start = residual(output)[:, twin[torch.from_numpy(fresh)]]
-    # Only the last skipped block's output is used, so the others get a stand-in that is cheap to send.
-    known = [replaced(output, start[:, :1].clone())] * layer + [replaced(output, start)]
-    return {"inputs": inputs, "known": known, "probe": options["probe"], **edit(layer, places, options)}
+    twin, visible = torch.tensor(list(twins.values())[1:]), ancestry(tree)
+    edited = {node: marks for node, (_, _, marks) in enumerate(tree) if marks}
+    read = [node for placed in rows for node in placed["read"]] if options["readouts"] else []
+    fresh: Any = visible[:, [*edited, *read]].any(1)
+    columns = (np.cumsum(fresh) - 1).tolist()
+
+    ends = sorted({node for placed in rows for node in placed["ends"]})
+    inputs = packed(tree, visible, fresh, ends, options)
+    inputs[cache_name(model)] = cache_of(clean, twin[None, torch.from_numpy(~fresh)], skipped)
+    edits = batched([(0, columns[node], marks) for node, marks in edited.items()], options, skipped)
+    known = known_outputs(clean, twin[torch.from_numpy(fresh)], skipped)
+    # The last skipped block's output can be edited, so it is read again.
+    keep = read_places(options, skipped - 1)
+    below = {place: clean["outputs"][place] for place in read_places(options) - keep}
+    states = [states_at(below, 0, [twins[node] for node in placed["read"]], {}) for placed in rows]
+    wanted = [(placed["row"], 0, [columns[node] for node in placed["read"]]) for placed in rows]
+    found = forward(model, inputs, edits, keep, known, measurer(model, wanted, options, states))
+    return answered(found, inputs, ends, rows)
+
+
+def known_outputs(clean: dict[str, Any], nodes: torch.Tensor, skipped: int) -> list[Any]:
+    """Only the last skipped block's output is used, so the others get a stand-in that is cheap to send."""
+    if not skipped:
+        return []
+    output = clean["outputs"][skipped - 1, "block"]
+    start = residual(output)[:, nodes]
+    return [replaced(output, start[:, :1].clone())] * (skipped - 1) + [replaced(output, start)]

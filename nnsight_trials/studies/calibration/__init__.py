@@ -8,6 +8,9 @@ from ...settings.fields import About, Count, Many, Source
 from ...settings.shared import BANDS, OPERATIONS, SITES, Layers, OneModel, Setup, Site, part
 from ..study import Study
 
+AXES = ["operation", "site", "band"]
+PRINTED = ["layer", "strength", "norm_ratio", "kl", "regime"]
+
 
 class Calibration(Setup):
     command = "calibrate"
@@ -25,5 +28,5 @@ STUDY = Study(
     Calibration,
     "Measure what each strength does at each layer, and check the vectors.",
     "each setting's norm ratio and KL, and whether that is no effect, usable or incoherent",
-    lambda doses: doses[["layer", "strength", "norm_ratio", "kl", "regime"]],
+    lambda doses: doses[[*(axis for axis in AXES if doses[axis].nunique() > 1), *PRINTED]],
 )

@@ -1,7 +1,9 @@
 """Running the study."""
 
+import itertools
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,12 +11,16 @@ import pandas as pd
 from ...engine.engine import Engine
 from ...engine.shipped.scoring import score_rows
 from ...engine.tokens import answers, encode
-from ...interventions.doses import FROM_THE_USERS_TURN, Direction, Dose, Doser, calibration_rows, kl_row, tensors
+from ...interventions.directions import Direction, tensors
+from ...interventions.doses import FROM_THE_USERS_TURN, Dose, Doser, Size, kl_row, refuse_unusable
 from ...interventions.extraction import Vectors
 from ...interventions.health import health
+from ...interventions.operations import OPERATIONS, Operation, find_operation
+from ...parts import by_name
 from ...spans import span
 from ...storage import digest
 from ...sweep.folders import experiment
+from ...sweep.grid import band_from
 from ...sweep.inputs import Inputs, concept_vectors, open_engine, read_inputs
 from ...trial import Trial
 from . import Calibration
@@ -24,63 +30,85 @@ DEFAULT_STRENGTHS = {
     "norm": [0.05, 0.1, 0.2, 0.4, 0.8, 1.6],
     "kl": [0.01, 0.03, 0.1, 0.3, 1, 3],
 }
+SETTING = ["operation", "site", "band", "layer", "strength"]
 NO_EFFECT_KL, INCOHERENT_KL = 0.02, 2.0
 OWN_WORD_STRENGTH = 0.4  # of the typical norm
 
 
 def run(config: Calibration, out: Path) -> pd.DataFrame:
     engine = open_engine(config.model, config, out)
-    layers = engine.subject.layers(config.layers)
-    inputs = read_inputs(config, engine, layers)
+    subject, layers = engine.subject, engine.subject.layers(config.layers)
+    edited = sorted({at for layer in layers for at in band_from(layer, max(config.bands), subject)})
+    operations = {one: strengths_of(one, config) for one in by_name(map(find_operation, config.operations)).values()}
+    for operation, strengths in operations.items():
+        refuse_unusable(operation, strengths, config.dose, subject.width)
+    inputs = read_inputs(config, engine, edited)
+    grid = [layers, [(one.name, one.code, own) for one, own in operations.items()], config.sites, config.bands]
     with experiment(config, out) as folder:
-        folder.begin(f"calibration of {engine.subject.name}", digest(layers, config.strengths))
-        vectors = concept_vectors(engine, inputs, layers)
-        doses, stream = dose_table(engine, config, inputs, vectors), engine.survey.stream
+        folder.begin(f"calibration of {subject.name}", digest(grid))
+        engine.prepare(itertools.product(edited, dict.fromkeys(["block", *config.sites])))
+        vectors = concept_vectors(engine, inputs, edited)
+        doses, stream = (
+            dose_table(engine, config, inputs, doses_of(config, operations, layers, vectors)),
+            engine.survey.stream,
+        )
         sound = health(vectors, stream["norms"], stream["sinks"].numpy())
         sound["own_word_rise"] = own_word_rises(engine, inputs, vectors)
         tables = {"doses": doses, "vector_health": sound.assign(raises_own_word=sound.own_word_rise > 0)}
-        with folder.editing() as manifest:
-            kept = {name: table.to_dict("list") for name, table in tables.items()}
-            manifest.setdefault("calibration", {})[engine.subject.name] = kept
-        folder.finish(f"calibration of {engine.subject.name}")
+        made = subject.weights, inputs.identity, inputs.adapter and inputs.adapter.content, config.seed, config.sample
+        kept = {name: table.astype(object).where(table.notna(), None).to_dict("list") for name, table in tables.items()}
+        folder.keep("calibration", subject.name, digest(*made, grid), kept)
+        folder.finish(f"calibration of {subject.name}")
     return doses
 
 
-def dose_table(engine: Engine, config: Calibration, inputs: Inputs, vectors: Vectors) -> pd.DataFrame:
-    """Medians over a sample of concepts, injected from the user's turn on in each calibration prompt."""
-    bank = list(inputs.materials.bank)
-    sample = Random(config.seed).sample(bank, min(config.sample, len(bank)))
-    doses = [
-        Dose(layer, strength, direction, direction)
-        for layer, named in vectors.items()
-        for direction in (Direction.of(named[concept]) for concept in sample)
-        for strength in config.strengths or DEFAULT_STRENGTHS[config.dose]
-    ]
-    scales = Doser(engine, config.dose).scales(doses)
-    asked = [
-        (dose, row)
-        for dose in doses
-        for row in calibration_rows(engine, dose.layer, dose.direction, scales[dose].value)
-    ]
-    options = {"directions": tensors(dose.direction for dose in doses), "adapter": inputs.adapter}
-    results = engine.gather(score_rows, [row for _, row in asked], "doses", **options)
-    norms = engine.survey.stream["norms"]
-    measured = pd.DataFrame(
-        {
-            "layer": dose.layer,
-            "strength": dose.strength,
-            "direction": dose.direction.key,
-            "typical_norm": norms[dose.layer],
-            "norm_ratio": abs(scales[dose].value) * float(np.linalg.norm(dose.direction.vector)) / norms[dose.layer],
+def strengths_of(operation: Operation, config: Calibration) -> list[float]:
+    own = config.dose != "kl" and list(operation.series)
+    return config.strengths or own or DEFAULT_STRENGTHS[config.dose]
+
+
+def doses_of(config: Calibration, operations: dict[Operation, Any], layers: list[int], vectors: Vectors) -> list[Dose]:
+    """Every setting, with each of a sample of the concepts."""
+    bank = list(vectors[layers[0]])
+    doses = []
+    for concept in Random(config.seed).sample(bank, min(config.sample, len(bank))):
+        for operation, site, band, layer in itertools.product(operations, config.sites, config.bands, layers):
+            edited = tuple(range(layer, layer + band))
+            own = tuple(Direction.of(vectors[at][concept]) for at in edited if operation.needs_vector)
+            doses += [Dose(operation, site, edited, strength, own, own) for strength in operations[operation]]
+    return list(dict.fromkeys(doses))
+
+
+def dose_table(engine: Engine, config: Calibration, inputs: Inputs, doses: list[Dose]) -> pd.DataFrame:
+    """Medians over the concepts, injected from the user's turn on in each calibration prompt."""
+    doser = Doser(engine, config.dose)
+    sizes = doser.sizes(doses)
+    asked = [(number, *one) for number, dose in enumerate(doses) for one in doser.on_calibration(dose, sizes[dose])]
+    directions = tensors(direction for *_, made in asked for _, direction in made)
+    rows = [kl_row(prompt, made) for _, prompt, made in asked]
+    results = engine.gather(score_rows, rows, "doses", directions=directions, adapter=inputs.adapter)
+
+    def measures(number: int, made: Any, result: dict[str, Any]) -> dict[str, Any]:
+        dose, (edit, direction) = doses[number], made[0]
+        norm = engine.survey.places[dose.places[0]].norm
+        length = (
+            engine.subject.width**0.5 if direction.vector is None else np.linalg.norm(direction.vector, axis=-1).mean()
+        )
+        setting = dose.operation.name, dose.site, len(dose.layers), dose.layers[0], dose.strength
+        return dict(zip(SETTING, setting, strict=True)) | {
+            "number": number,
+            "typical_norm": norm,
+            "norm_ratio": abs(edit["scale"]) * float(length) / norm if edit["operation"] == "add" else np.nan,
             "kl": result["kl"] if result["finite"] else np.inf,
         }
-        for (dose, _), result in zip(asked, results, strict=True)
+
+    measured = pd.DataFrame(
+        measures(number, made, result) for (number, _, made), result in zip(asked, results, strict=True)
     )
-    table = measured.groupby(["layer", "strength", "direction"]).mean().groupby(["layer", "strength"]).median()
+    table = measured.groupby([*SETTING, "number"]).mean().groupby(SETTING).median()
     regime = np.select([table.kl < NO_EFFECT_KL, table.kl <= INCOHERENT_KL], ["no effect", "usable"], "incoherent")
-    return table.assign(
-        dose=config.dose, regime=regime, no_effect_kl=NO_EFFECT_KL, incoherent_kl=INCOHERENT_KL
-    ).reset_index()
+    table = table.assign(dose=config.dose, regime=regime, no_effect_kl=NO_EFFECT_KL, incoherent_kl=INCOHERENT_KL)
+    return table.reset_index(SETTING[-2:]).reset_index()[[*SETTING[-2:], *table.columns, *SETTING[:-2]]]
 
 
 def own_word_rises(engine: Engine, inputs: Inputs, vectors: Vectors) -> list[float]:
@@ -93,19 +121,14 @@ def own_word_rises(engine: Engine, inputs: Inputs, vectors: Vectors) -> list[flo
     for concept in inputs.materials.bank:
         found = answers(engine.subject, prompt, Trial("", choices={concept: [f" {concept}"]}))
         asked[concept] = {"stems": found.stems, "picks": found.picks}
-    directions = {
-        (layer, concept): Direction.of(vector) for layer, named in vectors.items() for concept, vector in named.items()
-    }
-    doses = {key: Dose(key[0], OWN_WORD_STRENGTH, direction, direction) for key, direction in directions.items()}
-    scales, positions = Doser(engine, "norm").scales(doses.values()), prompt.positions(FROM_THE_USERS_TURN)
-    rows = [kl_row(prompt, next(iter(vectors))) | question for question in asked.values()]
-    rows += [
-        kl_row(prompt, layer, [(positions, dose.direction.key, scales[dose].value, False)]) | asked[concept]
-        for (layer, concept), dose in doses.items()
-    ]
-    results = engine.gather(
-        score_rows, rows, "own words", directions=tensors(directions.values()), adapter=inputs.adapter
-    )
-    logprobs = [sum(result["picks"]) for result in results]
-    clean = dict(zip(asked, logprobs, strict=False))
-    return [logprob - clean[concept] for (_, concept), logprob in zip(doses, logprobs[len(asked) :], strict=True)]
+    doser, size = Doser(engine, "norm"), Size(OWN_WORD_STRENGTH, by_norm=True)
+    rows, used = [], []
+    for layer, named in vectors.items():
+        for concept, vector in named.items():
+            used.append(Direction.of(vector))
+            dose = Dose(OPERATIONS["add"], "block", (layer,), OWN_WORD_STRENGTH, (used[-1],), (used[-1],))
+            rows.append(
+                {**kl_row(prompt, doser.edits(dose, size, prompt.positions(FROM_THE_USERS_TURN))), **asked[concept]}
+            )
+    results = engine.gather(score_rows, rows, "own words", directions=tensors(used), adapter=inputs.adapter)
+    return [sum(result["picks"]) - sum(result["clean_picks"]) for result in results]

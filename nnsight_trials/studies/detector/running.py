@@ -24,8 +24,13 @@ def run(config: Detector, out: Path) -> pd.DataFrame:
     def tests(part: str, adapter: Path | None = None) -> list[Plan]:
         shared = {"tasks": [DETECT_TOKEN], "groups": config.groups, "adapter": adapter}
         return [
-            Plan(config.at_setting(controls=["concept", "random"], **shared), engine, part),
-            Plan(config.at_setting(pairs=config.test_pairs, concepts=None, **shared), engine, f"{part}, pairs"),
+            Plan(config.at_setting(controls=["concept", "random"], **shared), engine, part, config.command),
+            Plan(
+                config.at_setting(pairs=config.test_pairs, concepts=None, **shared),
+                engine,
+                f"{part}, pairs",
+                config.command,
+            ),
         ]
 
     base = tests("base")

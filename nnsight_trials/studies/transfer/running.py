@@ -29,6 +29,7 @@ def run(config: Transfer, out: Path) -> pd.DataFrame:
             config.at_setting(tasks=config.tasks, controls=CONTROLS, groups=config.groups, adapter=adapter),
             engine,
             part,
+            config.command,
         )
 
     base = test("base")

@@ -1,0 +1,64 @@
+"""The plain data that a job takes. These types exist for the type checker: what NDIF receives are dicts."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypedDict
+
+Tokens = tuple[int, ...]
+Place = tuple[int, str]  # a layer, and a site in it: block, attention or mlp
+Primitive = Literal["add", "multiply", "project-out", "replace"]
+
+
+class Edit(TypedDict):
+    """One change to one module's output. Records store these as they are."""
+
+    layer: int
+    site: str
+    operation: Primitive
+    positions: Tokens
+    direction: str  # a key of `Options.directions`, holding one vector or one per position; or a draw, see draws.py
+    scale: float  # multiplies the vector; for project-out, the share that is removed
+    through_reply: bool
+
+
+class Row(TypedDict, total=False):
+    """One computation."""
+
+    ids: Tokens  # the prompt
+    edits: tuple[Edit, ...]  # at one place, they apply in this order
+    layer: int  # the layer that a task's own context is told of
+    stems: tuple[Tokens, ...]  # continuations of the prompt after which to read the next token; the first is ()
+    picks: tuple[tuple[int, int], ...]  # (stem number, token) pairs whose log-probabilities come back
+    reference: Tokens  # the clean prompt that the KL is measured from, if it is not this one
+    seed: int  # for sampling
+    read: Tokens  # the positions that readouts cover
+    labels: dict[str, Tokens]  # for the lens: each label's one-token spellings
+    watch: dict[str, str]  # for the cosine: each concept's key in `Options.directions`, a vector per read layer
+
+
+class Reading(TypedDict):
+    """A readout, and where to take it."""
+
+    function: Callable[..., Any]
+    layers: list[int]
+    own: bool  # a user's function, which takes one layer at a time
+
+
+class Options(TypedDict, total=False):
+    """What a job's rows share."""
+
+    # The model, as the survey found it.
+    depth: int
+    width: int
+    window: int
+    stop_ids: list[int]
+    dtype: str | None
+    fast_places: list[Place]
+    fast_replies: bool
+    batch_tokens: int
+    # The work.
+    directions: dict[str, Any]
+    standing: list[Edit]  # made at every position of every pass, clean ones too, before a row's own edits
+    readouts: dict[str, Reading]
+    context: Callable[..., Any] | None
+    temperature: float
+    max_new_tokens: int

@@ -1,0 +1,92 @@
+"""What is measured inside a trace, beside the answer. Only the few numbers that result leave the device.
+
+A built-in readout takes `states`, the blocks' outputs as [layers, tokens, width], at a row's `read` positions and
+then at its answer. It returns {key: value} for each layer.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .anatomy import beside_the_blocks, residual
+
+if TYPE_CHECKING:
+    from ..rows import Options, Place, Row
+
+
+def lens(model: Any, states: torch.Tensor, row: Row, options: Options) -> list[dict[str, float]]:
+    """Each label's log-probability, if the model had to answer from this block's output."""
+    logprobs = unembedded(model, states[:, -1]).log_softmax(-1)
+    found = {label: logprobs[:, list(tokens)].logsumexp(-1).tolist() for label, tokens in row["labels"].items()}
+    return [{label: values[number] for label, values in found.items()} for number in range(len(states))]
+
+
+def unembedded(model: Any, hidden: torch.Tensor) -> torch.Tensor:
+    """The final norm and the head, with whatever the family does to its logits afterwards."""
+    logits = beside_the_blocks(model, "head")(beside_the_blocks(model, "final norm")(hidden[None]))[0].float()
+    config = model._module.config.get_text_config()
+    logits = logits * (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+    cap = getattr(config, "final_logit_softcapping", None)
+    return cap * (logits / cap).tanh() if cap else logits
+
+
+def cosine(model: Any, states: torch.Tensor, row: Row, options: Options) -> list[dict[str, float]]:
+    """The mean cosine between the tokens that are read and each watched concept's vector at that layer."""
+    units, found = torch.nn.functional.normalize(states[:, :-1].float(), dim=-1), {}
+    for concept, key in row["watch"].items():
+        vectors = torch.nn.functional.normalize(options["directions"][key].to(units), dim=-1)
+        found[concept] = (units * vectors[:, None]).sum(-1).mean(-1).tolist()
+    return [{concept: values[number] for concept, values in found.items()} for number in range(len(states))]
+
+
+def activation(model: Any, states: torch.Tensor, row: Row, options: Options) -> list[dict[str, Any]]:
+    """The output itself at the answer, for an external probe."""
+    return [{"vector": state[-1].float().cpu().clone()} for state in states]
+
+
+def own(function: Any, states: torch.Tensor, layers: list[int]) -> list[dict[str, float]]:
+    found = [function(state[:-1].float().clone(), layer) for state, layer in zip(states, layers, strict=True)]
+    named = [values if isinstance(values, dict) else {"value": values} for values in found]
+    return [{str(key): float(value) for key, value in values.items()} for values in named]
+
+
+def read_places(options: Options, skipped: int = 0) -> set[Place]:
+    layers = {layer for readout in options["readouts"].values() for layer in readout["layers"]}
+    return {(layer, "block") for layer in layers if layer >= skipped}
+
+
+def read_positions(row: Row) -> list[int]:
+    answer = len(row["ids"]) - 1
+    return [*(row.get("read") or [answer]), answer]
+
+
+def measurer(model: Any, wanted: list[tuple[Row, int, list[int]]], options: Options, clean: Any = None) -> Any:
+    """What `forward` takes as `measure`, from each row with its place in the batch and its `read_positions` there.
+
+    `clean` has each row's states in the clean pass, for the blocks that this pass skips.
+    """
+
+    def measure(outputs: dict[Place, Any]) -> list[Any]:
+        return [
+            readings(model, row, states_at(outputs, place, columns, clean[number] if clean else {}), options)
+            for number, (row, place, columns) in enumerate(wanted)
+        ]
+
+    return measure if options["readouts"] else None
+
+
+def states_at(outputs: dict[Place, Any], place: int, columns: list[int], known: dict[int, Any]) -> dict[int, Any]:
+    return known | {layer: residual(output)[place, columns] for (layer, _), output in outputs.items()}
+
+
+def readings(model: Any, row: Row, states: dict[int, Any], options: Options) -> dict[str, Any]:
+    """{readout: {layer: {key: value}}}"""
+    found = {}
+    for name, readout in options["readouts"].items():
+        function, layers = readout["function"], readout["layers"]
+        stack = torch.stack([states[layer].to(states[layers[-1]].device) for layer in layers])
+        values = own(function, stack, layers) if readout["own"] else function(model, stack, row, options)
+        found[name] = dict(zip(layers, values, strict=True))
+    return found

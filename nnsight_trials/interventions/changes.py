@@ -1,0 +1,46 @@
+"""What an operation is given, and what it gives back. Any change is one of four primitives, so any trial replays."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Target:
+    """The tokens that are to be edited, at one layer.
+
+    `vector` is the concept's at this layer, or the control's that stands in for it. `scale * vector` is what
+    `add` would add under the run's dose. `norm` is the typical length of the output that is edited.
+    """
+
+    vector: np.ndarray
+    strength: float
+    scale: float
+    norm: float
+    tokens: int
+    width: int
+    layer: int
+    site: str
+    seed: str  # sixteen hex digits, from the run's seed, the task, the group, the concept, the layer and the site
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """The only randomness that an operation should use."""
+        return np.random.default_rng(int(self.seed, 16))
+
+
+@dataclass(frozen=True)
+class Change:
+    """What becomes of each token's output h. `vector` is one for all the tokens, or one row per token.
+
+    | add         | h + weight × vector                                       |
+    | multiply    | h × weight × vector, element by element                   |
+    | project-out | h − weight (h·û) û, where û is the vector at unit length  |
+    | replace     | weight × vector                                           |
+    """
+
+    operation: Literal["add", "multiply", "project-out", "replace"]
+    vector: Any
+    weight: float = 1.0

@@ -1,0 +1,73 @@
+"""What can be measured beside the answer. The measuring itself is in `engine/shipped/readouts.py`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..engine.engine import Engine
+from ..engine.job import JobError
+from ..engine.rows import Reading
+from ..engine.shipped import readouts as shipped
+from ..engine.shipped.scoring import score_rows
+from ..errors import TrialsError, brief
+from ..parts import Part, failed, find_part
+
+
+@dataclass(frozen=True)
+class Readout(Part):
+    needs_vectors: bool = False  # those of the watched concepts, at every layer that is read
+    true_at_the_end: Callable[[dict[str, Any], dict[str, float]], float] | None = None  # its error at the last block
+
+    def reading(self, layers: list[int]) -> Reading:
+        return {"function": self.function, "layers": layers, "own": bool(self.code)}
+
+
+def lens_error(result: dict[str, Any], values: dict[str, float]) -> float:
+    return float(np.abs(np.subtract(list(values.values()), result["picks"])).max())
+
+
+READOUTS = {
+    readout.name: readout
+    for readout in (
+        Readout(
+            "lens",
+            shipped.lens,
+            "The lens passed each block's output at the answer position through the final norm and the head.",
+            true_at_the_end=lens_error,
+        ),
+        Readout(
+            "cosine",
+            shipped.cosine,
+            "The cosine was taken between each block's output and a concept's vector at that block.",
+            needs_vectors=True,
+        ),
+    )
+}
+# Not a choice of the user's: a task that is judged by an external probe asks for it.
+ACTIVATION = Readout("activation", shipped.activation, "")
+
+
+def find_readout(given: Any) -> Readout:
+    return find_part(Readout, given, READOUTS, "hidden, layer")
+
+
+def try_out(readout: Readout, engine: Engine) -> None:
+    """Take the readout once at the last block, so that one which fails, or is wrong there, stops no sweep halfway."""
+    text, last = engine.probe_text, engine.subject.depth - 1
+    tokens = list(dict.fromkeys(text))
+    row = {"ids": text, "edits": (), "stems": ((),), "picks": tuple((0, token) for token in tokens), "watch": {}}
+    row["labels"] = {str(token): (token,) for token in tokens}
+    try:
+        [result] = engine.gather(score_rows, [row], readouts={readout.name: readout.reading([last])})
+    except JobError as error:
+        if readout.code:
+            raise failed(readout, error.error) from error
+        raise TrialsError(f"{engine.subject.name} has no {readout.name}: {brief(error.error)}") from error
+    check, values = readout.true_at_the_end, result["readings"][readout.name][last]
+    if check and not (gap := check(result, values)) <= engine.survey.tolerance:
+        raise TrialsError(
+            f"On {engine.subject.name}, the {readout.name} at the last block is {gap:.2g} nats from the model's own "
+            "output. The model does something to its logits that is not known here, so it would be wrong."
+        )

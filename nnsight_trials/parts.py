@@ -1,0 +1,113 @@
+"""Finding an operation, a control, a recipe or a readout: one that is built in, or a user's own function."""
+
+import importlib.util
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from .errors import TrialsError, brief, unknown
+from .identity import code_digest
+from .storage import digest
+
+IN_A_FILE = re.compile(r"(.*\.py)(?::([^/\\]*))?")
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str  # what records call it
+    function: Callable[..., Any]
+    method: str  # its sentence in the methods text
+    code: str = ""  # a hash of a user's own code, which is part of its trials' ids
+
+
+P = TypeVar("P", bound=Part)
+N = TypeVar("N")  # anything with a name and a code
+
+
+def find_part(kind: type[P], given: Any, built_in: Mapping[str, P], arguments: str) -> P:
+    """`given` is a built-in's name, a function that takes `arguments`, or `file.py:function`."""
+    what = kind.__name__.lower()
+    if isinstance(given, kind):
+        return given
+    if isinstance(given, str) and (file := IN_A_FILE.fullmatch(given.strip())):
+        given = _from_file(Path(file[1]).expanduser(), file[2], what)
+    if not callable(given):
+        if (name := str(given).strip().lower()) not in built_in:
+            raise unknown(what, given, [*built_in, "a function, or file.py:function"])
+        return built_in[name]
+    inner = getattr(given, "func", given)
+    name = getattr(given, "__name__", None) or getattr(inner, "__name__", type(given).__name__)
+    if name == "<lambda>":
+        raise TrialsError(f"Records call your {what} by its function's name, so define it with `def`.")
+    if name in built_in:
+        raise TrialsError(f"A built-in {what} is called {name}. Give your function another name.")
+    try:
+        inspect.signature(given).bind(*arguments.split(", "))
+    except TypeError:
+        raise TrialsError(f"The {what} {name} must be a function of ({arguments}).") from None
+    code, summary = code_digest(given), " ".join((inspect.getdoc(inner) or "").partition("\n\n")[0].split())
+    return kind(name, given, f"The {what} {name} was our own function (code {code[:8]}). {summary}".strip(), code)
+
+
+def by_name(parts: Iterable[N]) -> dict[str, N]:
+    found: dict[str, Any] = {}
+    part: Any
+    for part in parts:
+        if found.setdefault(part.name, part).code != part.code:
+            raise TrialsError(f"Two different {type(part).__name__.lower()}s are called {part.name}. Rename one.")
+    return found
+
+
+def called(part: Part, *arguments: Any) -> Any:
+    """An error in a user's function becomes one line that says where."""
+    try:
+        return part.function(*arguments)
+    except TrialsError:
+        raise
+    except Exception as error:
+        raise failed(part, error) from error
+
+
+def failed(part: Part, error: BaseException) -> TrialsError:
+    code = getattr(getattr(part.function, "func", part.function), "__code__", None)
+    cause = located(error, code.co_filename) if part.code and code else brief(error)
+    return TrialsError(f"The {type(part).__name__.lower()} {part.name} failed: {cause}")
+
+
+def _from_file(path: Path, wanted: str | None, what: str) -> Callable[..., Any]:
+    module = module_from(path, what)
+    own = {
+        name: value
+        for name, value in vars(module).items()
+        if inspect.isfunction(value) and value.__module__ == module.__name__
+    }
+    if len(own) == 1 and not wanted:
+        return next(iter(own.values()))
+    if not callable(found := getattr(module, wanted or "", None)):
+        raise TrialsError(f"Name the {what} as {path}:function. The file defines: {', '.join(own) or 'none'}.")
+    return found
+
+
+def module_from(path: Path, what: str) -> ModuleType:
+    if not path.is_file():
+        raise TrialsError(f"There is no {what} file {path}.")
+    spec = importlib.util.spec_from_file_location(f"task_{digest(str(path.resolve()))}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise TrialsError(f"The {what} file {path} failed to load: {located(error, str(path))}") from error
+    return module
+
+
+def located(error: BaseException, file: str) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if Path(frame.filename).name == Path(file).name]
+    return f"{type(error).__name__}: {brief(error)}" + (f" (line {lines[-1]})" if lines else "")

@@ -1,0 +1,138 @@
+"""The cells of a sweep, and the parts that they are made of."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from ..console import notice
+from ..data.prompts import Prompts
+from ..engine.rows import Place, Reading
+from ..engine.shipped.anatomy import SITES
+from ..engine.subject import Subject
+from ..errors import TrialsError, unknown
+from ..interventions import doses
+from ..interventions.controls import find_control
+from ..interventions.operations import Operation, find_operation
+from ..interventions.readouts import ACTIVATION, find_readout
+from ..parts import by_name
+from ..settings import Sweep
+from ..storage import digest
+from ..tasks.task import ProbedTask, Task
+from ..tasks.wordings import find_wording
+from ..trial import Condition, Injection, Trial
+
+SITE_NAMES = {"block": "a block", "attention": "a block's attention", "mlp": "a block's MLP"}
+USUAL = Condition._field_defaults
+
+
+def band_from(layer: int, band: int, subject: Subject) -> tuple[int, ...]:
+    if layer + band > subject.depth:
+        raise TrialsError(
+            f"A band of {band} from layer {layer} runs past the last layer of {subject.name}, {subject.depth - 1}. "
+            "Start it earlier, or narrow it."
+        )
+    return tuple(range(layer, layer + band))
+
+
+class Grid:
+    def __init__(self, config: Sweep, subject: Subject, prompts: Prompts) -> None:
+        self._config, self._subject = config, subject
+        self.layers = subject.layers(config.layers)
+        self.edited = sorted({at for layer in self.layers for at in band_from(layer, max(config.bands), subject)})
+        # Adding 0.0 makes -0.0 and 0 one strength.
+        self.strengths = list(dict.fromkeys(strength + 0.0 for strength in config.strengths))
+        self.controls = by_name(map(find_control, config.controls))
+        self.operations = by_name(map(find_operation, config.operations))
+        self.readouts = by_name(map(find_readout, config.readouts))
+        self.wordings = by_name(find_wording(given, prompts) for given in config.wordings)
+        # Imported vectors seldom cover every layer, and a cosine needs one wherever it is read.
+        partial = config.vectors is not None and any(readout.needs_vectors for readout in self.readouts.values())
+        usual: list[Any] = self.layers if partial else list(range(subject.depth))
+        self.read_layers = subject.layers(config.read_layers or usual)
+        for operation in self.operations.values():
+            doses.refuse_unusable(operation, self.strengths, config.dose, subject.width)
+
+    @property
+    def places(self) -> list[Place]:
+        return list(itertools.product(self.edited, self._config.sites))
+
+    def conditions(self, task: Task, trials: Sequence[Trial]) -> list[Condition]:
+        """`trials` are those of one group."""
+        config, found = self._config, []
+        for wording, operation, site, band in itertools.product(
+            self.wordings, self.operations.values(), config.sites, config.bands
+        ):
+            injections = [injection for trial in trials for injection in trial.injections]
+            has_vector = any(self.operation_of(one, operation.name).needs_vector for one in injections)
+            controls = [
+                name
+                for name, control in self.controls.items()
+                if control.applies(task.outlier, trials, has_vector or not injections)
+            ]
+            if skipped := [name for name in self.controls if name not in controls]:
+                under = f" under {operation.name}" * (not has_vector)
+                notice(f"Skipping for {task.name}{under}, where they do not apply: {', '.join(skipped)}.", once=True)
+            found += [
+                Condition(layer, strength, control, wording, operation.name, site, band)
+                for layer, control, strength in itertools.product(self.layers, controls, self.strengths)
+            ]
+        if task.context:
+            self._refuse_own_context(task, trials, found)
+        return found
+
+    def _refuse_own_context(self, task: Task, trials: Sequence[Trial], conditions: list[Condition]) -> None:
+        unusual = any((one.operation, one.site, one.band) != ("add", "block", 1) for one in conditions)
+        placed = any(
+            (one.layer, one.site, one.operation) != (None, None, None) for trial in trials for one in trial.injections
+        )
+        if unusual or placed or self.readouts:
+            raise TrialsError(
+                f"The task {task.name} has a context of its own, which is handed one vector to add at one block. So "
+                "it takes no other operation, site or band, and no readout. Write its edit as an operation instead."
+            )
+
+    def operation_of(self, injection: Injection, swept: str) -> Operation:
+        name = injection.operation or swept
+        return self.operations.get(name) or find_operation(name)
+
+    def places_of(self, injection: Injection, condition: Condition) -> tuple[tuple[int, ...], str]:
+        """The layers that an injection edits in a cell, and its site."""
+        if injection.site not in (None, *SITES):
+            raise unknown("site", injection.site, SITES)
+        if injection.layer is not None and injection.layer < 0:
+            raise TrialsError(f"An injection's layer counts from 0, so it cannot be {injection.layer}.")
+        first = condition.layer if injection.layer is None else self._subject.layers([injection.layer])[0]
+        return band_from(first, condition.band, self._subject), injection.site or condition.site
+
+    def identity(self, condition: Condition) -> list[Any]:
+        """A cell's share of a trial's id. An axis at its usual value has none, so adding one keeps stored ids."""
+        unusual = {axis: value for axis, usual in USUAL.items() if (value := getattr(condition, axis)) != usual}
+        return [condition[:3], *filter(None, [unusual, self.own_code(condition)])]
+
+    def own_code(self, condition: Condition) -> str | None:
+        parts = self.controls[condition.control], self.operations[condition.operation], self.wordings[condition.wording]
+        codes = [part.code for part in parts]
+        return digest(codes) if any(codes) else None
+
+    def own_parts(self) -> dict[str, str]:
+        """The hash of each of the user's own parts, by which a folder refuses a changed one."""
+        kinds: dict[str, Any] = {"control": self.controls, "operation": self.operations, "wording": self.wordings}
+        return {f"{kind} {one.name}": one.code for kind, parts in kinds.items() for one in parts.values() if one.code}
+
+    def readings(self, task: Task) -> dict[str, Reading]:
+        found = {name: readout.reading(self.read_layers) for name, readout in self.readouts.items()}
+        probed = isinstance(task, ProbedTask)
+        return found | ({ACTIVATION.name: ACTIVATION.reading([self._subject.depth - 1])} if probed else {})
+
+    def measured(self) -> dict[str, Any]:
+        """Readouts are not part of a trial's id, so a task's rows in one folder must all have the same."""
+        return {name: [readout.code, self.read_layers] for name, readout in self.readouts.items()}
+
+    def methods(self) -> list[str]:
+        where = " or ".join(SITE_NAMES[site] for site in self._config.sites)
+        parts: list[Any] = [self.operations, self.controls, self.wordings, self.readouts]
+        return [
+            f"Edits were made to the output of {where}, with blocks counted from 0, on the tokens that a task targets.",
+            *["A band edited that many consecutive blocks, each with its own vector."] * (max(self._config.bands) > 1),
+            *(part.method for named in parts for part in named.values() if part.method),
+        ]
