@@ -77,6 +77,7 @@ class Engine:
             "dtype": self.survey.stream.get("dtype"),
             "fast_places": self.survey.fast_places,
             "fast_replies": self.survey.fast_replies,
+            "send_caches": not self.setup.remote or self.survey.stream.get("devices", 1) == 1,
             "directions": {},
             "context": None,
             "standing": [],

@@ -54,6 +54,7 @@ class Options(TypedDict, total=False):
     dtype: str | None
     fast_places: list[Place]
     fast_replies: bool
+    send_caches: bool  # NDIF's sandbox puts a cache on the first GPU, where blocks on the others cannot use it
     batch_tokens: int
     # The work.
     directions: dict[str, Any]

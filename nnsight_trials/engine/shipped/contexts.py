@@ -6,6 +6,7 @@ from typing import Any
 
 import nnsight
 import torch
+from transformers import DynamicCache
 
 from .anatomy import in_order, module_at, replaced, residual
 
@@ -65,13 +66,20 @@ def generate(model: Any, batch: dict[str, Any]) -> tuple[torch.Tensor, torch.Ten
                         inject(model, edit)
                 finite.append(residual(model.layers[-1].output)[:, -1].isfinite().all(-1).cpu())
                 if batch["temperature"]:
-                    output = model.output
+                    output = without_cache(model.output)
                     output.logits = perturbed(output.logits[:, -1:], batch["seeds"], step, batch["temperature"])
                     model.output = output
         # Code after the loop never runs if every reply ends early, so the result needs its own invoke.
         with tracer.invoke():
             ids = nnsight.save(tracer.result)
     return ids, torch.stack(finite).all(0)
+
+
+def without_cache(output: Any) -> Any:
+    """NDIF's sandbox hands back a copy of what was read, all on one GPU. `generate` must keep its own cache."""
+    for name in [name for name, value in output.items() if type(value) is DynamicCache]:
+        output[name] = None
+    return type(output)(**output)
 
 
 def perturbed(logits: torch.Tensor, seeds: list[int], step: int, temperature: float) -> torch.Tensor:

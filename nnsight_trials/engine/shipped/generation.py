@@ -35,10 +35,8 @@ def replies_to(model: Any, rows: list[Row], options: Options) -> Results:
             yield number, generate_with_context(model, row, options)
         return
     # Without the prefix cache, a batch holds prompts of one length and so needs no padding.
-    buckets = [
-        0 if options["fast_replies"] and fits(row, options, options["max_new_tokens"]) else len(row["ids"])
-        for row in rows
-    ]
+    reuse = options["fast_replies"] and options["send_caches"]
+    buckets = [0 if reuse and fits(row, options, options["max_new_tokens"]) else len(row["ids"]) for row in rows]
     order = sorted(range(len(rows)), key=lambda number: (buckets[number], suffix(rows[number])))
     for bucket, run in itertools.groupby(order, lambda number: buckets[number]):
         numbers = list(run)

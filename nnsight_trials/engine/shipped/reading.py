@@ -38,7 +38,7 @@ def outputs_at(model: Any, prompts: list[Any], places: list[Place]) -> list[torc
     """Each place's output at every token of the prompts, as [tokens, width]."""
     inputs = padded(prompts, [0])
     outputs = forward(model, inputs, {}, set(places))["outputs"]
-    streams = [residual(outputs[place]).cpu() for place in places]
+    streams = [residual(outputs[place]) for place in places]
     for (_, site), stream in zip(places, streams, strict=True):
         if stream.shape[:-1] != inputs["input_ids"].shape:
             raise ValueError(f"its {site}s output {list(stream.shape)}, not [batch, tokens, width]")
@@ -46,7 +46,7 @@ def outputs_at(model: Any, prompts: list[Any], places: list[Place]) -> list[torc
 
 
 def typical_norm(tokens: torch.Tensor) -> float:
-    return float(tokens.float().norm(dim=-1).quantile(0.5))
+    return float(tokens.cpu().float().norm(dim=-1).quantile(0.5))
 
 
 def measure_stream(model: Any, prompts: list[Any], depth: int) -> dict[str, Any]:
@@ -54,7 +54,8 @@ def measure_stream(model: Any, prompts: list[Any], depth: int) -> dict[str, Any]
     streams = outputs_at(model, prompts, [(layer, "block") for layer in range(depth)])
     return {
         "norms": [typical_norm(stream) for stream in streams],
-        "sinks": torch.stack([stream[0].float() for stream in streams]),
+        "sinks": torch.stack([stream[0].float().cpu() for stream in streams]),
+        "devices": len({stream.device for stream in streams}),
         "width": streams[0].shape[-1],
         "dtype": str(streams[0].dtype).removeprefix("torch."),
     }

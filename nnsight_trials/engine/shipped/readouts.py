@@ -47,7 +47,8 @@ def activation(model: Any, states: torch.Tensor, row: Row, options: Options) -> 
 
 
 def own(function: Any, states: torch.Tensor, layers: list[int]) -> list[dict[str, float]]:
-    found = [function(state[:-1].float().clone(), layer) for state, layer in zip(states, layers, strict=True)]
+    """On the CPU, where the user's own tensors are, and where NDIF does not cast products to half precision."""
+    found = [function(state[:-1].float().cpu().clone(), layer) for state, layer in zip(states, layers, strict=True)]
     named = [values if isinstance(values, dict) else {"value": values} for values in found]
     return [{str(key): float(value) for key, value in values.items()} for values in named]
 

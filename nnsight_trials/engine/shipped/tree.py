@@ -113,7 +113,7 @@ def injected_trees(rows: list[tuple[int, Row]], options: Options) -> Iterator[tu
     for number, row in rows:
         before = len(tree)
         members[number] = add_row(tree, row, options)
-        first = min(min(edit["positions"]) for edit in row["edits"])
+        first = min(min(edit["positions"]) for edit in row["edits"]) if options["send_caches"] else 0
         size += min(len(tree) - before, len(row["ids"]) - first + len(row["stems"]) - 1)
         if size >= options["batch_tokens"]:
             yield tree, members
@@ -132,12 +132,13 @@ def injected_pass(
     twin, visible = torch.tensor(list(twins.values())[1:]), ancestry(tree)
     edited = {node: marks for node, (_, _, marks) in enumerate(tree) if marks}
     read = [node for placed in rows for node in placed["read"]] if options["readouts"] else []
-    fresh: Any = visible[:, [*edited, *read]].any(1)
+    fresh: Any = visible[:, [*edited, *read]].any(1) | (not options["send_caches"])
     columns = (np.cumsum(fresh) - 1).tolist()
 
     ends = sorted({node for placed in rows for node in placed["ends"]})
     inputs = packed(tree, visible, fresh, ends, options)
-    inputs[cache_name(model)] = cache_of(clean, twin[None, torch.from_numpy(~fresh)], skipped)
+    cached = twin[None, torch.from_numpy(~fresh)]
+    inputs[cache_name(model)] = cache_of(clean, cached, skipped) if options["send_caches"] else DynamicCache()
     edits = batched([(0, columns[node], marks) for node, marks in edited.items()], options, skipped)
     known = known_outputs(clean, twin[torch.from_numpy(fresh)], skipped)
     # The last skipped block's output can be edited, so it is read again.
