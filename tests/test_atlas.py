@@ -280,8 +280,8 @@ def test_the_released_files_are_all_written(root):
 
 
 def test_the_methods_say_which_run_used_which_dose(page):
-    own = {part.partition(":")[0]: part for part in page.locator("#methods p").inner_text().split("For ")}
-    assert "median token norm" in own[QWEN] and "median token norm" not in own[LLAMA]
+    own = {part.partition(":")[0]: part for part in page.locator("#methods p").all_inner_texts()}
+    assert "median token norm" in own[f"For {QWEN}"] and "median token norm" not in own[f"For {LLAMA}"]
     assert "; or " not in "".join(own.values())
 
 

@@ -132,7 +132,7 @@ def test_the_probes_conclusion_follows_its_figures(probe, report, said):
     shared = {"subject": "sim", "model": "sim", "adapter": "", "task": "probe", "layer": 1, "strength": 1.0}
     shared |= {"injected": 100, "clean": 100, "hit_rate": 0.5, "false_alarms": 0.1}
     rates = pd.DataFrame(shared | {"detector": [detector.PROBE, detector.REPORT], "auc": [probe, report]})
-    assert said in detector.conclusion(rates).text
+    assert said in detector.conclusion(rates, 3).text
 
 
 def test_valid_answers_have_a_scale_of_their_own():
@@ -187,6 +187,8 @@ def test_a_model_keeps_its_colour_in_a_chart_that_lacks_the_others():
 
     with drawing(["org/a", "org/b"]):
         assert colours("org/b")["b"] == colours("org/a", "org/b")["b"] != colours("org/a")["a"]
+        shades = colours("org/b [norm]", "org/b [raw]")
+        assert shades["b [norm]"] == colours("org/b")["b"] != shades["b [raw]"]
 
 
 @pytest.mark.parametrize(

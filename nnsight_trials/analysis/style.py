@@ -34,6 +34,7 @@ CATEGORIES = [
     "#4a9a60",
     "#e8a87c",
 ]
+SHADES = [(0, 0), (255, 0.5), (0, 0.35), (255, 0.75)]  # a share of the way to black or to white
 # The page swaps INK and MUTED in dark mode. ON_PALE is for figures on a coloured cell, which stays as it is.
 GREY, INK, MUTED, ON_PALE = "#b8b8b8", "#222222", "#666666", "#111111"
 FONT = "Helvetica, Arial, Liberation Sans, sans-serif"
@@ -68,7 +69,13 @@ def drawing(subjects: Sequence[str]) -> Iterator[None]:
 
 
 def model_colours(subjects: Sequence[str]) -> dict[str, str]:
-    return dict(zip(dict.fromkeys([*SUBJECTS.get(), *sorted(subjects)]), cycle(MODELS)))
+    """Setups of one model, such as "model [norm]" and "model [raw]", are shades of its colour."""
+    names = list(dict.fromkeys([*SUBJECTS.get(), *sorted(subjects)]))
+    colours = dict(zip(dict.fromkeys(name.partition(" [")[0] for name in names), cycle(MODELS)))
+    for model, colour in list(colours.items()):
+        for name, (towards, share) in zip((name for name in names if name.startswith(f"{model} [")), cycle(SHADES)):
+            colours[name] = "#" + bytes(round(n + share * (towards - n)) for n in bytes.fromhex(colour[1:])).hex()
+    return colours
 
 
 def by_model(subjects: pd.Series, field: str = "subject") -> Any:

@@ -25,6 +25,7 @@ from .terms import Glossary
 from .trials import FILTERS, packed
 
 MAX_SHOWN_ROWS = 100
+SWEEP_STARTS = re.compile(r"(?<=\.) (?=For [^:]+: [A-Z])")  # in the methods, each sweep gets a paragraph
 ASKED = (
     "Can a language model report a change made to its own activations? In each trial a concept vector is injected "
     "at one layer and one strength, and the model is asked about it."
@@ -66,7 +67,7 @@ def page(
         "tasks": tasks,
         "count": len(frame),
         "models": {name: colours[name] for name in (frame.subject.unique() if len(frame) else stored.subjects)},
-        "methods": methods(stored.runs, [line for section in sections for line in section.methods]),
+        "methods": SWEEP_STARTS.split(methods(stored.runs, [line for one in sections for line in one.methods])),
         "unfinished": unfinished(stored.runs),
         "table_files": {name: formats(rows) for name, rows in tables.items()},
         "chart_files": {name: drawings.FORMATS for section in sections for name in section.charts},

@@ -69,6 +69,8 @@ class Column:
     def __init__(self, name: str, cells: list[str]) -> None:
         self.name, self.cells = name, cells
         self.numeric = all(NUMBER.fullmatch(cell) for cell in cells if cell)
+        if self.numeric and name not in NUMBERED:
+            self.cells = cells = aligned(cells)
         longest = max(map(length, cells))
         self.wraps = longest > WIDEST_TEXT
         self.head = [""]
@@ -88,6 +90,13 @@ class Column:
         if self.wraps:
             return rf"\parbox[t]{{{WIDEST_TEXT * EMS_PER_CHARACTER:.1f}em}}{{\raggedright\strut {escaped(text, True)}}}"
         return escaped(text)
+
+
+def aligned(numbers: list[str]) -> list[str]:
+    """Zeros are added up to the third decimal, which `readable` rounds to, so that the points line up."""
+    plain = {number: len(number.partition(".")[2]) for number in numbers if re.fullmatch(r"-?[\d.]+", number)}
+    places = min(max(plain.values(), default=0), 3)
+    return [f"{float(one):.{places}f}" if plain.get(one, places) < places else one for one in numbers]
 
 
 def length(text: str) -> float:

@@ -23,11 +23,14 @@ FAULTS = {
 
 def warnings(frame: pd.DataFrame, cells: pd.DataFrame | None, tasks: dict[str, dict[str, Any]]) -> list[str]:
     found = list(grading(frame.loc[frame.grader != "", ["family", "grader", "outcome"]]))
-    for subject, rows in faults(frame, cells, tasks).groupby("subject"):
+    table = faults(frame, cells, tasks)
+    for name in (name for name in FAULTS if name in table):
+        subjects: dict[str, list[str]] = {}
+        for subject, rows in table[table[name]].groupby("subject"):
+            subjects.setdefault(listed(rows.task), []).append(subject)
         found += [
-            f"{subject} {text.format(listed(rows.task[rows[name]].unique()))}"
-            for name, text in FAULTS.items()
-            if name in rows and rows[name].any()
+            f"{'Each of ' * (len(who) > 1)}{listed(who)} {FAULTS[name].format(where)}"
+            for where, who in subjects.items()
         ]
     return found
 

@@ -15,6 +15,10 @@ INTRO = (
     "the next token's distribution moves. A usable strength moves it noticeably, but not so far that the text "
     "becomes incoherent."
 )
+METHODS = (
+    "Calibration injected a sample of concepts from the user's turn on, in each calibration prompt, and took the median "
+    "over concepts of the next token's KL from the clean run."
+)
 FAULTS = ["collinear", "sink_aligned", "raises_own_word"]
 EDIT = ["operation", "site", "band"]
 
@@ -47,6 +51,7 @@ def sections(stored: Stored) -> list[Section]:
                 Table("calibration", doses),
                 Table("vector_health", health),
             ],
+            methods=[METHODS],
             leads=True,
         )
     ]

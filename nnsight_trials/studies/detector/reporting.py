@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from ... import analysis
+from ...analysis.frame import AXES
 from ...analysis.intervals import ALPHA
 from ...analysis.style import ACCURACY_AXIS, LEGEND, data, short, styled, with_intervals
 from ...atlas.section import Finding, Section, Stored, Table
@@ -22,6 +23,10 @@ INTRO = (
     "saw. The model's report is its own yes or no, on the same trials."
 )
 NOTE = "Directions other than concept are of a kind that the probe never saw. Each detector uses its own threshold."
+METHODS = (
+    "The external probe was a logistic regression, scored by five-fold cross-validation over concepts. A detector was "
+    "said to tell injected from clean trials if its AUC passed a Mann-Whitney bound, with Bonferroni's correction."
+)
 LEAD = ["model", "adapter", "direction", "detector", "auc", "hit_rate", "false_alarms", "layer", "strength"]
 
 
@@ -33,9 +38,16 @@ def sections(stored: Stored) -> list[Section]:
     if rates.empty:
         return own
     named = rates.assign(subject=rates.model + (" + " + rates.adapter).where(rates.adapter != "", ""))
-    found = [conclusion(rows) for _, rows in named[named.direction == "concept"].groupby(["subject", "task"])]
+    # A trained detector is what its study asked about. Elsewhere the probe is an aside.
+    found = [
+        conclusion(rows, 1 if rows.adapter.iloc[0] and own else 3)
+        for _, rows in named[named.direction == "concept"].groupby(["subject", "task"])
+    ]
     charts, tables = {"probe": probe_chart(named)}, [Table("probe", rates, LEAD, NOTE)]
-    return [Section("The external probe", INTRO, found, charts=charts, tables=tables, leads=True), *own]
+    return [
+        Section("The external probe", INTRO, found, charts=charts, tables=tables, methods=[METHODS], leads=True),
+        *own,
+    ]
 
 
 def separates(rows: pd.DataFrame) -> pd.Series:
@@ -44,7 +56,7 @@ def separates(rows: pd.DataFrame) -> pd.Series:
     return rows.auc - 0.5 > ndtri(1 - ALPHA / 2 / max(len(rows), 1)) * error
 
 
-def conclusion(rows: pd.DataFrame) -> Finding:
+def conclusion(rows: pd.DataFrame, rank: int) -> Finding:
     said, able = [], {}
     for detector, own in rows.groupby("detector"):
         clear = separates(own)
@@ -64,12 +76,12 @@ def conclusion(rows: pd.DataFrame) -> Finding:
         said.append("So the injection can be read from the activations, but this run does not show the model using it.")
     first = rows.iloc[0]
     trials = {"model": [first.model], "adapter": [first.adapter], "task": [first.task], "control": ["concept"]}
-    return Finding(" ".join(said), trials, rank=3, title=f"Detection in {first.subject}")
+    return Finding(" ".join(said), trials, rank, title=f"Detection in {first.subject}")
 
 
 def probe_chart(rates: pd.DataFrame) -> Any:
     panels = short(rates.subject)
-    for name in ("task", "layer", "strength", "setup"):
+    for name in ("task", *AXES, "layer", "strength", "setup"):
         if rates.groupby("subject")[name].nunique().max() > 1:
             panels += f", {name} " + rates[name].astype(str)
     kinds = {"hit_rate": "injected (hits)", "false_alarms": "clean (false alarms)"}

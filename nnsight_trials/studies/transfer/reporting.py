@@ -35,7 +35,7 @@ INTRO = (
     "task shows transfer."
 )
 NOTE = "delta is trained minus base. A significant gain survives correction, and also ends above the reference."
-LEAD = ["model", "adapter", "task", "control", "delta", "ci_low", "ci_high", "significant", "base", "trained", "p_holm"]
+LEAD = ["subject", "task", *AXES, "control", "delta", "ci_low", "ci_high", "significant", "base", "trained", "p_holm"]
 # What makes a base model's trial the same trial as an adapter's.
 SAME = ["model", "revision", "setup", "recipe", "dose", "task", *AXES, *SETTING, "seed", "group", "rotation"]
 
@@ -51,14 +51,14 @@ def sections(stored: Stored) -> list[Section]:
 
 def finding(rows: pd.DataFrame, frame: pd.DataFrame) -> Finding:
     model, own = rows.model.iloc[0], rows.task == rows.adapter.str.partition("@")[0]
-    named = labelled(rows).assign(adapter=adapters(rows))
+    named = labelled(rows).assign(adapter=rows.subject.str.removeprefix(f"{model} + "))
     if len(rows.drop_duplicates(SETTING)) > 1:
         named["task"] += [f" at layer {row.layer:g} and strength {row.strength:g}" for row in rows.itertuples()]
     parts = {"Trained task": named[own], "Other tasks": named[~own]} if own.any() else {"Against the base": named}
     text = "\n".join(f"{kind}: {' '.join(changes_in(part))}" for kind, part in parts.items() if len(part))
     subjects = {*rows.subject, *frame.subject[(frame.model == model) & (frame.adapter == "")].unique()}
     trials = {"subject": sorted(subjects), "task": list(rows.task.unique()), "control": ["concept"]}
-    return Finding(text, trials, 1, EXPLORATORY, f"What training changed in {model}")
+    return Finding(text, trials, 3 if own.all() else 1, EXPLORATORY, f"What training changed in {model}")
 
 
 def changes_in(rows: pd.DataFrame) -> Iterator[str]:
