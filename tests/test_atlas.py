@@ -297,27 +297,39 @@ def test_a_huge_run_says_that_it_is_a_sample_and_how_to_see_the_rest(page, root,
     expect(page.locator("#sampled pre")).to_have_text(command)
 
 
-def test_a_chart_is_drawn_again_only_if_its_table_or_its_file_changed(tmp_path, monkeypatch):
-    drawn, write, stored = [], drawings.write_chart, Stored([SAMPLES / "v1/run"])
-    monkeypatch.setattr(drawings, "write_chart", lambda *given: (drawn.append(given[1]), write(*given)))
+def test_a_chart_is_drawn_again_only_if_its_table_or_its_file_changed(tmp_path):
+    stored = Stored([SAMPLES / "v1/run"])
 
-    def redrawn(**values):
-        drawn.clear()
-        charts = {name: alt.Chart({"values": [{"n": n}]}).mark_point().encode(x="n:Q") for name, n in values.items()}
+    def redrawn(*points):
+        charts = [{name: alt.Chart({"values": [{"n": n}]}).mark_point().encode(x="n:Q")} for name, n in points]
         with drawings.rendering() as renderer:
-            write_report([Section("Points", charts=charts)], stored, tmp_path, renderer)
-        return drawn
+            write_report([Section("Points", charts=chart) for chart in charts], stored, tmp_path, renderer, "")
+            return len(renderer.finished)
 
-    assert redrawn(a=1, b=1, c=1, d=1) == ["a", "b", "c", "d"]
-    assert redrawn(a=1, b=1, c=1, d=1) == []
+    assert redrawn(("a", 1), ("a", 2), ("b", 3), ("c", 4)) == 4
+    assert redrawn(("a", 1), ("a", 2), ("b", 3), ("c", 4)) == 0
     (tmp_path / "charts/b.png").write_bytes(b"edited")
-    assert redrawn(a=2, b=1, c=1) == ["a", "b"]
-    assert {path.stem for path in (tmp_path / "charts").iterdir()} == {"a", "b", "c"}
+    assert redrawn(("a", 1), ("a", 5), ("b", 3)) == 2
+    assert {path.stem for path in (tmp_path / "charts").iterdir()} == {"a", "a_2", "b"}
+    assert (tmp_path / "charts/b.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_an_unfinished_run_says_so_in_the_page_the_tables_and_the_terminal(tmp_path, cli):
+def test_a_chart_that_cannot_be_drawn_is_named(tmp_path):
+    broken = alt.Chart({"values": [{"n": 1}]}).mark_point().transform_filter("datum.n +")
+    with drawings.rendering() as renderer, pytest.raises(nt.TrialsError, match="chart odd could not be drawn"):
+        write_report([Section("", charts={"odd": broken})], Stored([SAMPLES / "v1/run"]), tmp_path, renderer, "")
+
+
+def test_a_report_is_kept_only_while_its_records_and_its_files_are_unchanged(tmp_path, monkeypatch, cli):
+    monkeypatch.setattr(sweeps, "figures", lambda _: ())  # for speed
     run = shutil.copytree(SAMPLES / "v1/run", tmp_path / "run")
+    first, cells = cli("report", run), run / "report/tables/cells.csv"
+    written, content = cells.stat().st_mtime_ns, cells.read_text()
+    assert cli("report", run) == first and cells.stat().st_mtime_ns == written
+    cells.write_text("edited")
+    assert cli("report", run) == first and cells.read_text() == content
+
     shards(run)[0].unlink()
     status, _, said = cli("report", run)
-    assert status == 0 and "This run is unfinished" in said
+    assert status == 0 and "This run is unfinished" in said and not cells.exists()
     assert "unfinished run" in (run / "report/index.html").read_text()

@@ -9,7 +9,7 @@ from nnsight_trials import analysis
 from nnsight_trials.analysis.frame import prepared
 from nnsight_trials.analysis.style import DIVERGING, SEQUENTIAL, by_model, drawing
 from nnsight_trials.atlas import sweeps, trials
-from nnsight_trials.atlas.report import gathered, with_distinct_charts
+from nnsight_trials.atlas.report import gathered
 from nnsight_trials.atlas.section import Section, Stored, Table
 from nnsight_trials.atlas.tables import grid_tables
 from nnsight_trials.atlas.terms import Glossary
@@ -59,7 +59,7 @@ def test_one_constant_answer_is_warned_of_where_no_answer_is_right():
         return frame(task="yes-no", study="protocol", correct=None, **columns)
 
     assert "one and the same answer on over 90% of trials in yes-no" in warned(perfect(), asked(96))
-    assert warned(perfect(), asked(60)) == ""
+    assert "in yes-no" in warned(asked(96)) and warned(perfect(), asked(60)) == ""
 
 
 def test_mixed_graders_and_unread_replies_are_warned_of():
@@ -69,7 +69,7 @@ def test_mixed_graders_and_unread_replies_are_warned_of():
 
 
 def test_a_studys_trials_get_cells_but_no_generic_verdict():
-    head, *rest = sweeps.sections(stored(perfect(study="protocol"), perfect(task="closed-set")))
+    _, head, *rest = sweeps.sections(stored(perfect(study="protocol"), perfect(task="closed-set")))
     tables = gathered(rest)
     assert set(tables["cells"].task) == {"localise", "closed-set"} and set(tables["best_cells"].task) == {"closed-set"}
     assert "closed-set" in head.findings[0].text and not any("localise" in found.text for found in head.findings)
@@ -215,9 +215,8 @@ def test_a_huge_run_keeps_whole_groups_of_every_cell():
     assert kept.groupby("layer").group.agg(list).tolist() == [[0] * 5 + [1] * 5 + [2] * 5] * 4
 
 
-def test_sections_that_share_a_name_lose_nothing():
-    twice = [Section("", charts={"a": n}, tables=[Table("t", pd.DataFrame({"n": [n]}))]) for n in (1, 2)]
-    assert [section.charts for section in with_distinct_charts(twice)] == [{"a": 1}, {"a_2": 2}]
+def test_tables_that_share_a_name_share_a_file():
+    twice = [Section("", tables=[Table("t", pd.DataFrame({"n": [n]}))]) for n in (1, 2)]
     assert list(gathered(twice)["t"].n) == [1, 2]
 
 

@@ -1,88 +1,85 @@
 """Each chart is drawn once, as SVG. The page, the PNG and the PDF all come from that drawing."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import vl_convert
-
 from ..errors import TrialsError
 from ..storage import digest, write_bytes
-from .specs import for_phones
+from . import renderer
+from .listing import CHART_FORMATS, chart_files, contents
 
-FORMATS = ("svg", "png", "pdf")
-NARROW = ".narrow"  # the folder of the layouts for phones, which only the page uses
+Specs = tuple[dict[str, Any], dict[str, Any] | None]  # a chart, and its layout for phones if the page shows it
 
 
 class Renderer:
-    """A second process, which draws while this one computes tables and converts what has been drawn."""
+    """A second process, which draws while this one computes the next tables."""
 
     def __init__(self, scratch: Path) -> None:
         self.scratch = scratch
         self.process: subprocess.Popen[bytes] | None = None
+        self.finished: set[str] = set()
 
-    def start(self) -> "subprocess.Popen[bytes]":
+    def start(self) -> Any:
         if not self.process:
-            command = [sys.executable, "-P", str(Path(__file__).with_name("renderer.py"))]
+            # It runs in the scratch folder, and must find the libraries that this process did.
+            paths = os.pathsep.join(str(Path(path).absolute()) for path in sys.path if path)
             with (self.scratch / "errors").open("wb") as errors:
-                self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
+                self.process = subprocess.Popen(
+                    [sys.executable, "-P", renderer.__file__],
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=errors,
+                    cwd=self.scratch,
+                    env=os.environ | {"PYTHONPATH": paths},
+                )
         return self.process
 
-    def draw(self, specs: dict[str, Any], shown: Collection[str]) -> Iterator[tuple[str, bytes, bytes | None]]:
-        """Starts at once. Yields each name, its SVG, and a narrower one if it is `shown` and too wide for a phone."""
-        if not specs:
-            return iter(())
-        paths = {name: [self.scratch / f"{place}{end}" for end in "wn"] for place, name in enumerate(specs)}
-        jobs = [
-            (specs[name], str(wide), for_phones(specs[name]) if name in shown else None, str(narrow))
-            for name, (wide, narrow) in paths.items()
-        ]
-        process = self.start()
-        assert process.stdin and process.stdout
-        with process.stdin as pipe:
-            pipe.write(json.dumps(jobs).encode())
-        lines = process.stdout
+    def submit(self, specs: Specs) -> Path:
+        """Returns the job's folder. The same chart is only ever one job."""
+        if not (job := self.scratch / digest(specs)).exists():
+            job.mkdir()
+            (job / "specs").write_text(json.dumps(specs))
+            with suppress(BrokenPipeError):  # `save` says why
+                self.start().stdin.write(f"{job.name}\n".encode())
+        return job
 
-        def drawn() -> Iterator[tuple[str, bytes, bytes | None]]:
-            for name, (wide, narrow) in paths.items():
-                if not lines.readline():
-                    said = (self.scratch / "errors").read_text(errors="replace").splitlines()
-                    cause = " ".join(line for line in said if not line.startswith((" ", "Traceback")))
-                    raise TrialsError(f"The chart {name} could not be drawn: {cause}")
-                yield name, wide.read_bytes(), narrow.read_bytes() if narrow.exists() else None
-
-        return drawn()
+    def save(self, specs: Specs, target: Path, name: str) -> None:
+        job = self.submit(specs)
+        (self.scratch / renderer.WAITING).touch()
+        while job.name not in self.finished:
+            if not (line := self.start().stdout.readline()):
+                said = (self.scratch / "errors").read_text(errors="replace").splitlines()
+                cause = " ".join(line for line in said if not line.startswith((" ", "Traceback")))
+                raise TrialsError(f"The chart {name} could not be drawn: {cause}")
+            self.finished.add(line.decode().strip())
+        if not (job / "pdf").exists():
+            renderer.convert(job)
+        for path, kind in zip(chart_files(target, name), [*CHART_FORMATS, "narrow"], strict=True):
+            if (job / kind).exists():
+                write_bytes(path, (job / kind).read_bytes())
 
 
 @contextmanager
 def rendering() -> Iterator[Renderer]:
     with tempfile.TemporaryDirectory(prefix="nnsight-trials-") as scratch:
-        renderer = Renderer(Path(scratch))
+        drawer = Renderer(Path(scratch))
         try:
-            yield renderer
+            yield drawer
         finally:
-            if renderer.process:
-                with renderer.process as process:
+            if drawer.process:
+                with drawer.process as process:
                     process.kill()
 
 
-def files(folder: Path, name: str) -> list[Path]:
-    return [*(folder / f"{name}.{suffix}" for suffix in FORMATS), folder / NARROW / f"{name}.svg"]
-
-
-def fingerprint(folder: Path, name: str, spec: dict[str, Any]) -> str:
+def fingerprint(target: Path, name: str, specs: Specs) -> str:
     """Changes with the chart's data or design, with the renderer, and if one of its files is edited or lost."""
-    held = [path.read_bytes() if path.exists() else None for path in files(folder, name)]
-    return digest(spec, for_phones(spec), vl_convert.__version__, *held)  # type: ignore[attr-defined]
-
-
-def write_chart(folder: Path, name: str, svg: bytes, narrow: bytes | None) -> None:
-    converted = [vl_convert.svg_to_png(svg.decode(), scale=2), vl_convert.svg_to_pdf(svg.decode())]
-    for path, content in zip(files(folder, name), [svg, *converted, narrow], strict=True):
-        if content:
-            write_bytes(path, content)
+    return digest(specs, version("vl-convert-python"), contents(chart_files(target, name)))

@@ -14,10 +14,10 @@ from ..analysis.style import model_colours
 from ..console import printable
 from ..records.methods import methods
 from ..records.progress import unfinished
-from . import drawings
 from .examples import examples
 from .explorer import explorer
 from .files import formats
+from .listing import CHART_FORMATS, chart_files
 from .readable import readable, unremarkable, without_constants
 from .section import Finding, Section, Stored, Table
 from .tables import Tables
@@ -40,7 +40,7 @@ HEATMAPS = (
 def page(
     sections: Sequence[Section], stored: Stored, tables: Tables, findings: Sequence[Finding], warnings: Sequence[str]
 ) -> Callable[[Path], str]:
-    """Lays the page out while its charts are being drawn. The result takes their folder, and gives the HTML."""
+    """Lays the page out while its charts are being drawn. The result takes the report's folder, and gives the HTML."""
     said = [*findings, *(detail for section in sections for detail in section.details)]
     filtered_by = sorted({column for finding in said for column in finding.trials})
     frame, grids = stored.frame, explorer(tables["cells"]) if "cells" in tables else None
@@ -70,7 +70,7 @@ def page(
         "methods": SWEEP_STARTS.split(methods(stored.runs, [line for one in sections for line in one.methods])),
         "unfinished": unfinished(stored.runs),
         "table_files": {name: formats(rows) for name, rows in tables.items()},
-        "chart_files": {name: drawings.FORMATS for section in sections for name in section.charts},
+        "chart_files": {name: CHART_FORMATS for section in sections for name in section.charts},
         "payload": {"explorer": grids, "colours": colours, "sources": stored.names, "axes": AXES},
         "trials": packed(stored, filtered_by) if len(frame) else "",
     }
@@ -144,7 +144,7 @@ def paragraphs(text: str) -> list[tuple[str, str]]:
 
 def pictures(folder: Path, name: str) -> dict[str, str]:
     """The chart's SVG, and its layout for phones. Ids are made distinct, since all of them share one page."""
-    wide, *_, narrow = drawings.files(folder, name)
+    wide, *_, narrow = chart_files(folder, name)
     return {
         kind: re.sub(r'( id="|="url\(#)', rf"\g<1>{kind}-{name}-", path.read_text(encoding="utf-8"))
         for kind, path in (("wide", wide), ("narrow", narrow))

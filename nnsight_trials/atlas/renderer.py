@@ -1,6 +1,6 @@
-"""Vega-Lite to SVG. `drawings.py` runs this as a program, so it imports nothing of the package.
+"""Vega-Lite to pictures. `drawings.py` runs this as a program, so it imports nothing of the package.
 
-It reads a list of `[spec, path, narrow spec, narrow path]`, and prints a line as it finishes each.
+Each line that it reads names a job's folder, and it prints that line once the pictures are there.
 """
 
 import json
@@ -12,19 +12,30 @@ from typing import Any
 import vl_convert
 
 PHONE = 430  # pixels; a chart up to this wide shrinks to a phone's screen and stays legible
+WAITING = "waiting"  # a file beside the jobs' folders: the other process is idle, and will convert for itself
 
 
-def draw(spec: dict[str, Any], path: str) -> int:
+def draw(spec: dict[str, Any], path: Path) -> int:
     """Returns the width."""
     svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
-    Path(path).write_bytes(svg.encode())
+    path.write_bytes(svg.encode())
     return int(re.findall(r' width="(\d+)', svg[:400])[0])
 
 
+def convert(job: Path) -> None:
+    svg = (job / "svg").read_bytes().decode()
+    (job / "png").write_bytes(vl_convert.svg_to_png(svg, scale=2))
+    (job / "pdf").write_bytes(vl_convert.svg_to_pdf(svg))
+
+
 if __name__ == "__main__":
-    # The engine takes a second to start, and the tables are still being computed.
+    # The engine takes a second to start, and the first table is still being computed.
     vl_convert.vegalite_to_svg({"data": {"values": [{}]}, "mark": "text", "encoding": {"text": {"value": "a"}}})
-    for spec, path, narrow, narrow_path in json.loads(sys.stdin.buffer.read() or "[]"):
-        if draw(spec, path) > PHONE and narrow:
-            draw(narrow, narrow_path)
-        print(flush=True)
+    for line in sys.stdin:
+        job = Path(line.strip())
+        spec, narrow = json.loads((job / "specs").read_bytes())
+        if draw(spec, job / "svg") > PHONE and narrow:
+            draw(narrow, job / "narrow")
+        if not Path(WAITING).exists():
+            convert(job)
+        print(job, flush=True)

@@ -52,13 +52,7 @@ class Stored:
     """The runs behind a report."""
 
     folders: list[Path]
-    sources: Sequence[str | Path] = ()  # as the user gave them
-
-    @property
-    def names(self) -> list[str]:
-        """What to call the runs in a command. A page is passed around, so it holds no absolute path."""
-        given = self.sources if len(self.sources) == len(self.folders) else self.folders
-        return [Path(source).name if Path(source).is_absolute() else str(source) for source in given]
+    names: Sequence[str] = ()  # what to call them in a command
 
     @cached_property
     def runs(self) -> list[dict[str, Any]]:

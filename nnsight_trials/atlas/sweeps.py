@@ -47,20 +47,18 @@ SHOWN = {
 }
 
 
-def sections(stored: Stored) -> list[Section]:
+def sections(stored: Stored) -> Iterator[Section]:
+    """One with no title is not laid out: it gives the page's head its findings, and the folder its files."""
     frame, gauges = stored.frame, [name for name, facts in stored.tasks.items() if facts["gauge"]]
     if frame.empty:
-        return []
-    tables = sweep_tables(frame, gauges)
-    # A section with no title is not laid out: it gives the page's head its findings, and the folder its files.
-    head = Section(
-        "",
-        findings=findings(tables, stored.tasks),
-        charts=dict(heatmaps(tables["cells"])) if "cells" in tables else {},
-        warnings=warnings(frame, tables.get("cells"), stored.tasks),
-        methods=[STATISTICS],
-    )
-    return [head, *described(tables), *readouts(stored)]
+        return
+    cells = analysis.cells(frame)
+    # First, so that these are drawn while the rest is computed.
+    yield Section("", charts=dict(heatmaps(cells)), warnings=warnings(frame, cells, stored.tasks), methods=[STATISTICS])
+    tables = sweep_tables(frame, cells, gauges)
+    yield Section("", findings=findings(tables, stored.tasks))
+    yield from described(tables)
+    yield from readouts(stored)
 
 
 def described(tables: Tables) -> list[Section]:

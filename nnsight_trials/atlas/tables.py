@@ -20,9 +20,8 @@ GRID_TABLES: list[Callable[[pd.DataFrame], pd.DataFrame]] = [
 CURVE_STRENGTHS = 3
 
 
-def sweep_tables(frame: pd.DataFrame, gauges: Sequence[str] = ()) -> Tables:
+def sweep_tables(frame: pd.DataFrame, cells: pd.DataFrame, gauges: Sequence[str]) -> Tables:
     """What describes every trial, and what judges those that no study planned. Empty tables are left out."""
-    cells = analysis.cells(frame)
     tables = {"cells": cells, "profile": analysis.profile(cells)}
     tables |= {table.__name__: table(frame) for table in (analysis.variants, analysis.answer_distribution)}
     return filled(tables) | grid_tables(planned_by(frame, ""), gauges)

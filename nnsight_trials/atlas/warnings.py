@@ -21,10 +21,10 @@ FAULTS = {
 }
 
 
-def warnings(frame: pd.DataFrame, cells: pd.DataFrame | None, tasks: dict[str, dict[str, Any]]) -> list[str]:
+def warnings(frame: pd.DataFrame, cells: pd.DataFrame, tasks: dict[str, dict[str, Any]]) -> list[str]:
     found = list(grading(frame.loc[frame.grader != "", ["family", "grader", "outcome"]]))
     table = faults(frame, cells, tasks)
-    for name in (name for name in FAULTS if name in table):
+    for name in FAULTS:
         subjects: dict[str, list[str]] = {}
         for subject, rows in table[table[name]].groupby("subject"):
             subjects.setdefault(listed(rows.task), []).append(subject)
@@ -50,7 +50,7 @@ def grading(replies: pd.DataFrame) -> Iterator[str]:
             )
 
 
-def faults(frame: pd.DataFrame, cells: pd.DataFrame | None, tasks: dict[str, dict[str, Any]]) -> pd.DataFrame:
+def faults(frame: pd.DataFrame, cells: pd.DataFrame, tasks: dict[str, dict[str, Any]]) -> pd.DataFrame:
     """From the trials, not the cells, since a question with no right answer has no cell."""
     tested = frame.loc[frame.control == "concept", [*KEYS, "family", "choice_mass", "valid", "answer"]]
     # A baseline in which nothing is ever injected may well give one reply every time.
@@ -59,18 +59,18 @@ def faults(frame: pd.DataFrame, cells: pd.DataFrame | None, tasks: dict[str, dic
     formatted = tested[~tested.family.isin([name for name, facts in tasks.items() if facts["ranks"]])]
     means = formatted.groupby(KEYS)[["choice_mass", "valid"]].mean()
     answers = tested[tested.answer != ""].groupby([*KEYS, "answer"]).size().groupby(KEYS)
+    # Trials that are matched to each other by KL, rather than dosed by it, are for their study to drop.
+    studied = cells.task.isin(frame.task[frame.study != ""].unique())
+    dosed = cells[~(studied & (cells.control == "concept") & (cells.dose != "kl"))]
+    text = cells[cells.control == "text"].groupby(KEYS)[["accuracy", "reference"]].mean()
     found = {
+        "missed_kl": dosed.groupby(KEYS).kl_mismatch.max() > KL_TOLERANCE,
         "low_mass": means.choice_mass < LOW_MASS,
         "invalid": means.choice_mass.isna() & (means.valid < 0.5),
         "collapsed": answers.max() > COLLAPSE * tested.groupby(KEYS).size().reindex(answers.max().index),
-    }
-    if cells is not None:
-        # Trials that are matched to each other by KL, rather than dosed by it, are for their study to drop.
-        matched = (cells.control == "concept") & (cells.dose != "kl") & cells.task.isin(frame.task[frame.study != ""])
-        found["missed_kl"] = cells[~matched].groupby(KEYS).kl_mismatch.max() > KL_TOLERANCE
-        text = cells[cells.control == "text"].groupby(KEYS)[["accuracy", "reference"]].mean()
         # Passing takes at least half of the way from the reference to a perfect score.
-        found["failed_text"] = text.accuracy < (1 + text.reference) / 2
+        "failed_text": text.accuracy < (1 + text.reference) / 2,
+    }
     grids = frame.groupby(KEYS).size().index
     flags = {name: grids.isin(list(flagged.index[flagged])) for name, flagged in found.items()}
     return pd.DataFrame(flags, grids).reset_index()

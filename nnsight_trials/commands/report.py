@@ -1,12 +1,11 @@
 """`report`: tables, charts and the atlas, from records alone."""
 
+from itertools import chain
 from pathlib import Path
 
-from ..analysis.style import drawing
-from ..atlas import sweeps
 from ..atlas.drawings import rendering
-from ..atlas.report import write_report
-from ..atlas.section import Stored
+from ..atlas.listing import PAGE, inputs, still_true
+from ..console import notice
 from ..errors import TrialsError
 from ..records.load import Source, locate
 from ..studies import STUDIES
@@ -22,10 +21,27 @@ def report(*sources: Source, out: str | Path | None = None) -> Path:
     if out is None and (len(folders) > 1 or on_hub):
         raise TrialsError("Give --out, the folder for this report.")
     target = Path(out).expanduser() if out else folders[0] / "report"
-    stored = Stored(folders, [source for source in sources if isinstance(source, str | Path)])
+    # The page names the runs as they were typed. It is passed around, so it holds no absolute path.
+    typed = [source for source in sources if isinstance(source, str | Path)]
+    given = typed if len(typed) == len(folders) else list(folders)
+    names = [Path(source).name if Path(source).is_absolute() else str(source) for source in given]
+    made_from = inputs(folders, names)
+    for line in still_true(target, made_from) or made(folders, names, target, made_from):
+        notice(line)
+    return target / PAGE
+
+
+def made(folders: list[Path], names: list[str], target: Path, made_from: str) -> list[str]:
     with rendering() as renderer:
         if not (target / "charts").exists():
             renderer.start()
+        # A report that is still true never waits for these, and the renderer starts up meanwhile.
+        from ..analysis.style import drawing
+        from ..atlas import sweeps
+        from ..atlas.report import write_report
+        from ..atlas.section import Stored
+
+        stored = Stored(folders, names)
         with drawing(stored.subjects):
-            sections = [section for study in STUDIES.values() for section in study.sections(stored)]
-            return write_report([*sections, *sweeps.sections(stored)], stored, target, renderer)
+            studied = (section for study in STUDIES.values() for section in study.sections(stored))
+            return write_report(chain(studied, sweeps.sections(stored)), stored, target, renderer, made_from)

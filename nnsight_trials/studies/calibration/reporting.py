@@ -16,8 +16,8 @@ INTRO = (
     "becomes incoherent."
 )
 METHODS = (
-    "Calibration injected a sample of concepts from the user's turn on, in each calibration prompt, and took the median "
-    "over concepts of the next token's KL from the clean run."
+    "Calibration injected a sample of concepts from the user's turn on, in each calibration prompt, and took the "
+    "median over concepts of the next token's KL from the clean run."
 )
 FAULTS = ["collinear", "sink_aligned", "raises_own_word"]
 EDIT = ["operation", "site", "band"]
