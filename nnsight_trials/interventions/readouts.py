@@ -1,7 +1,7 @@
 """What can be measured beside the answer. The measuring itself is in `engine/shipped/readouts.py`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,20 @@ class Readout(Part):
 
     def reading(self, layers: list[int]) -> Reading:
         return {"function": self.function, "layers": layers, "own": bool(self.code)}
+
+
+@dataclass(frozen=True)
+class Rerun(Readout):
+    """A readout that takes further passes of the model. Its function is a job, which stands in for `score_rows`."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def reading(self, layers: list[int]) -> Reading:
+        return super().reading(layers) | self.settings  # type: ignore[return-value]
+
+
+def scoring_job(readouts: Iterable[Readout]) -> Callable[..., Any]:
+    return next((readout.function for readout in readouts if isinstance(readout, Rerun)), score_rows)
 
 
 def lens_error(result: dict[str, Any], values: dict[str, float]) -> float:
@@ -55,6 +69,8 @@ def find_readout(given: Any) -> Readout:
 
 def try_out(readout: Readout, engine: Engine) -> None:
     """Take the readout once at the last block, so that one which fails, or is wrong there, stops no sweep halfway."""
+    if isinstance(readout, Rerun):  # it meets every place that it needs in its first trial
+        return
     text, last = engine.probe_text, engine.subject.depth - 1
     tokens = list(dict.fromkeys(text))
     row = {"ids": text, "edits": (), "stems": ((),), "picks": tuple((0, token) for token in tokens), "watch": {}}
