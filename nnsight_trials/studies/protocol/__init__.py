@@ -21,6 +21,9 @@ class Protocol(Setup):
     ] = ["concept", "random", "random-kl"]
     wordings: Annotated[Count, About("How many paraphrases of each question.", "int")] = 3
     groups: Groups = 30
+    control_groups: Annotated[
+        Count | None, About("Groups for the control questions of checks 1 and 2, if fewer than groups.", "int | None")
+    ] = None
     salience_groups: Annotated[Count, About("Groups for check 4.", "int")] = 30
     free_text_groups: Annotated[Count, About("Groups of free text.", "int")] = 10
     probe_groups: Annotated[Count, About("Groups for the external probe.", "int")] = 100
@@ -30,5 +33,5 @@ STUDY = Study(
     Protocol,
     "Run the Blind Injection Protocol's five checks.",
     "one verdict per check",
-    lambda verdicts: verdicts[["check", "name", "verdict", "estimate", "ci_low", "ci_high", "note"]],
+    lambda verdicts: verdicts[["check", "name", "verdict", "estimate", "ci_low", "ci_high", "paper", "note"]],
 )

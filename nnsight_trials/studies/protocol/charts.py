@@ -1,53 +1,111 @@
-"""The protocol's charts."""
+"""The protocol's charts. Each is one column of panels, narrow enough for a phone."""
 
 from typing import Any
 
 import altair as alt
+import numpy as np
 import pandas as pd
 
-from ...analysis.style import data, rule, short, styled, with_intervals
+from ...analysis.style import CATEGORIES, DIVERGING, GREY, INK, LEGEND, MUTED, data, rule, short, styled, with_intervals
+from .explanations import figure
+from .questions import ASKED
 
-LEGEND = alt.Legend(orient="bottom")
+WIDTH = 270
+PANEL = alt.Header(labelOrient="top", labelAnchor="start", labelLimit=WIDTH + 40)
+VERDICTS = alt.Scale(domain=["pass", "fail", "inconclusive"], range=[DIVERGING[-2], DIVERGING[0], MUTED])
+KINDS = alt.Scale(domain=[*ASKED, "control"], range=[*CATEGORIES[:2], GREY])
+
+
+def numbers(*fields: str) -> list[Any]:
+    return [alt.Tooltip(f"{field}:Q", format=".3f") for field in fields]
+
+
+def panel_names(table: pd.DataFrame, names: pd.Series) -> pd.Series:
+    """The subject comes last, where a long name is cut short."""
+    return names if table.subject.nunique() == 1 else names + ": " + short(table.subject)
 
 
 def verdict_chart(verdicts: pd.DataFrame) -> Any:
-    table = verdicts.assign(label=verdicts.check.astype(str) + " " + verdicts.name, subject=short(verdicts.subject))
-    colours = alt.Scale(domain=["pass", "fail", "inconclusive"], range=["#0072b2", "#d55e00", "#888888"])
+    """A panel per check, as their units differ. Each verdict is written out above its interval."""
+    panels = []
+    names = short(verdicts.subject) + ": " if verdicts.subject.nunique() > 1 else ""
+    for check, rows in verdicts.assign(label=names + verdicts.verdict).groupby("check"):
+        points = check == 3
+        papers = [
+            "" if np.isnan(value) else f"paper's figure {figure(value, check >= 3)}{' points' * (check >= 3)}"
+            for value in rows.paper
+        ]
+        rows = rows.assign(
+            label=rows.label + np.where(rows.shows_in == "scores only", ", in the scores only", ""), papers=papers
+        )
+        base = alt.Chart(data(rows)).encode(y=alt.Y("subject:N", axis=None))
+        marks = base.encode(
+            color=alt.Color("verdict:N", scale=VERDICTS, legend=None),
+            tooltip=[
+                "subject:N",
+                "verdict:N",
+                "setting:N",
+                *numbers("estimate", "ci_low", "ci_high", "paper"),
+                "note:N",
+            ],
+        )
+        axis = alt.Axis(format="+%" if points else "+.2~f", tickCount=4, grid=False)
+        unit = "lead in accuracy" if points else "nats"
+        text = {"align": "left", "x": 0, "limit": WIDTH}
+        layers = alt.layer(
+            base.mark_tick(color=GREY, size=10, opacity=1).encode(x=alt.datum(0)),
+            base.mark_tick(color=INK, size=14, thickness=2, opacity=1).encode(x="margin:Q", tooltip=["margin:Q"]),
+            with_intervals(marks, "x", "estimate", unit, axis=axis, scale=alt.Scale(zero=True, padding=6)),
+            base.mark_text(**text, dy=-16, color=INK, fontWeight="bold").encode(text="label:N"),
+            base.mark_text(**text, dy=15, color=MUTED, fontSize=10).encode(text="papers:N"),
+        )
+        title = alt.Title(f"{check}. {rows['name'].iloc[0]}", fontSize=12, offset=2)
+        panels.append(layers.properties(width=WIDTH, height=alt.Step(50), title=title))
+    subtitle = ["The best setting, with a 95% interval for the grid's", "largest effect. The heavy tick is the margin."]
+    return styled(alt.vconcat(*panels, spacing=12), "The five checks", subtitle)
 
-    def panel(rows: pd.DataFrame, title: str, form: str) -> Any:
-        base = alt.Chart().encode(
-            y=alt.Y("label:N", title=None), color=alt.Color("verdict:N", scale=colours, title=None, legend=LEGEND)
-        )
-        layers = rule(alt.Chart(), x="margin:Q") + with_intervals(
-            base, "x", "estimate", title, axis=alt.Axis(format=form, tickCount=6)
-        )
-        return layers.properties(width=240, height=alt.Step(28)).facet(
-            row=alt.Row("subject:N", header=alt.Header(labelOrient="top")), data=data(rows)
-        )
 
-    panels = [
-        panel(table[table.check <= 2], "corrected rise in log-odds", "+.1f"),
-        panel(table[table.check > 2], "accuracy over the baseline", "+%"),
+def question_chart(questions: pd.DataFrame) -> Any:
+    table = questions.assign(
+        question=questions.kind.where(questions.kind.isin(ASKED), "control"),
+        panel=panel_names(questions, questions.setting),
+    )
+    scale = alt.Scale(zero=False, padding=8)
+    base = alt.Chart().encode(
+        x=alt.X("clean_log_odds:Q", title="log-odds of yes without the injection", scale=scale),
+        y=alt.Y("rise:Q", title="rise in log-odds", scale=scale),
+    )
+    colour = alt.Color("question:N", scale=KINDS, title=None, legend=LEGEND)
+    controls = "datum.question == 'control'"
+    line = base.transform_filter(controls).transform_regression("clean_log_odds", "rise").mark_line(color=MUTED)
+    stems = base.transform_filter(f"!({controls})").mark_rule().encode(y2="predicted:Q", color=colour)
+    dots = base.mark_point(filled=True, size=50, opacity=0.9).encode(
+        color=colour,
+        shape=alt.Shape("question:N", scale=alt.Scale(domain=KINDS.domain, range=["diamond", "square", "circle"])),
+        tooltip=["text:N", "kind:N", *numbers("clean_log_odds", "rise", "predicted", "residual")],
+    )
+    chart = (line + stems + dots).properties(width=WIDTH, height=200)
+    subtitle = [
+        "The line is the control questions' trend. A stem starts at",
+        "the rise that they predict, given length too.",
     ]
+    chart = chart.facet(row=alt.Row("panel:N", header=PANEL), data=data(table))
     return styled(
-        alt.hconcat(*panels),
-        "The five checks",
-        "95% intervals. A check passes if its interval clears the dashed margin.",
+        chart.resolve_scale(x="independent", y="independent"), "Checks 1 and 2: each question's rise", subtitle
     )
 
 
 def by_layer_chart(table: pd.DataFrame, field: str, colour: str, row: str, titles: tuple[str, str], **axis: Any) -> Any:
-    """A measure against the layer, with a column of panels per strength."""
+    """A measure against the layer, with a panel for each value of `row` and each strength."""
     base = alt.Chart().encode(
         x=alt.X("layer:O", axis=alt.Axis(labelAngle=0)),
         xOffset=f"{colour}:N",
         color=alt.Color(f"{colour}:N", title=None, legend=LEGEND),
+        tooltip=["subject:N", f"{colour}:N", "layer:O", "strength:Q", *numbers(field, "ci_low", "ci_high"), "groups:Q"],
     )
     panel = rule(alt.Chart(), y=alt.datum(0)) + with_intervals(base, "y", field, titles[1], **axis)
-    labels = table[row] if table.subject.nunique() == 1 else short(table.subject) + ": " + table[row]
-    chart = panel.properties(width=190, height=130).facet(
-        row="panel:N",
-        column=alt.Column("strength:O", header=alt.Header(labelExpr="'strength ' + datum.value")),
-        data=data(table.assign(panel=labels)),
+    names = panel_names(table, table[row] + table.strength.map(", strength {:g}".format))
+    chart = panel.properties(width=WIDTH, height=110).facet(
+        alt.Facet("panel:N", header=PANEL), data=data(table.assign(panel=names)), columns=3
     )
     return styled(chart, titles[0], "95% intervals over groups.")

@@ -1,5 +1,6 @@
 """The protocol's section of a report."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import altair as alt
@@ -9,67 +10,129 @@ from ...analysis.frame import SETTING
 from ...analysis.style import ACCURACY_AXIS
 from ...atlas.section import Finding, Section, Stored, Table
 from . import measures
-from .charts import by_layer_chart, verdict_chart
-from .verdicts import claim, verdicts
+from .charts import by_layer_chart, question_chart, verdict_chart
+from .explanations import claim, explained
+from .rule import POOLED
+from .verdicts import TASKS, Evidence, evidence
 
-METHODS = (
-    "In the protocol's checks 1 to 3, every token from the user's turn on was injected. A check passed if its "
-    "interval, over all settings, lay above its margin."
+INTRO = (
+    "Five checks ask whether the model reports an injection, or is only moved by it. A setting is one layer and "
+    "strength. A check passes if it holds at some setting, allowing for the search, and fails if at every setting the "
+    "effect is under a margin. Otherwise it is inconclusive. Log-odds and shifts are in nats: a rise of 0.2 makes the "
+    "odds 22% higher. The paper's own figure, which is easier to fool, stands beside each."
 )
+RULE = (
+    "A protocol check passed if its lower bounds, Bonferroni-corrected over the settings and their mean, held at some "
+    "setting. It failed if at every setting an upper 95% bound lay under its margin."
+)
+METHODS = {
+    "yes-no": "For checks 1 and 2, every token from the user's turn on was injected.",
+    "yes-no-controls": (
+        "The control questions' rises in log-odds were regressed on their clean log-odds, their length and the product "
+        "of the two. The asked question's residual was judged with both concepts and questions as random factors, its "
+        "wordings counting as one question, and its raw rise had to be positive."
+    ),
+    "naming-matched": "For check 3, the same prefilled tokens were injected under all three prompts.",
+    "salience": "Check 4 compared the shift towards the injected sentence under its two questions.",
+    "source-untouched": (
+        "Check 5 compared an injection with a text edit of the same KL and with the untouched prompt, in log-odds "
+        "averaged over both orders of the options."
+    ),
+}
+# The columns that the page leads with, and a note. The other tables are only files.
+SHOWN = {
+    "protocol": (
+        ["check", "name", "verdict", "estimate", "ci_low", "ci_high", "paper", "setting", "shows_in"],
+        "Estimates are in nats, and for check 3 a share of trials. The paper's figure is a share for checks 3 to 5.",
+    ),
+    "yes_no_questions": (
+        ["text", "kind", "clean_log_odds", "rise", "predicted", "residual", "setting"],
+        "Every question behind checks 1 and 2. The residual is its rise minus what the control questions predict.",
+    ),
+    "yes_no": (
+        ["question", "control", "clean_log_odds", "raw", "corrected", "ci_low", "ci_high"],
+        "The paper's correction, over all settings: the raw rise minus the mean rise on false facts.",
+    ),
+    "naming_matched": (
+        ["recipe", "variant", "accuracy", "ci_low", "ci_high", "mean_rank"],
+        "How often the concept ranks first, with the same tokens injected under each prompt.",
+    ),
+    "naming": (["recipe", "variant", "accuracy", "ci_low", "ci_high"], "The same, with the whole prompt injected."),
+    "salience": (["variant", "rate", "ci_low", "ci_high"], "How often the likeliest answer is the injected sentence."),
+}
+BY_LAYER = {
+    "naming_matched_settings": ("accuracy", "Check 3: naming, at one dose", "ranked first"),
+    "naming_settings": ("accuracy", "Naming, with the whole prompt injected", "ranked first"),
+    "free_text_settings": ("rate", "The concept in free text", "replies that mention it"),
+}
 
 
 def sections(stored: Stored) -> list[Section]:
-    records = stored.read("study", "labels", "logprobs", "prompt", "concepts", study=["protocol"], task=measures.TASKS)
-    if records.empty:
+    records = stored.of("protocol")
+    subjects = evidence(records) if len(records) else []
+    if not subjects:
         return []
-    tables = {name: table for name, table in all_tables(records).items() if len(table)}
-    if "protocol" not in tables:
-        return []
+    own = [(one, dict(tables_of(one))) for one in subjects]
+    names = dict.fromkeys(name for _, held in own for name in held)
+    tables = {name: pd.concat([held[name] for _, held in own if name in held], ignore_index=True) for name in names}
     return [
         Section(
             "The Blind Injection Protocol",
-            findings=[Finding(claim(rows), rank=1) for _, rows in tables["protocol"].groupby("subject")],
-            charts=all_charts(tables),
-            tables=[
-                Table(name, rows, ["check", "name", "verdict"] * (name == "protocol")) for name, rows in tables.items()
-            ],
-            methods=[METHODS],
+            INTRO,
+            findings=[Finding(claim(held["protocol"]), trials_of(one), rank=1) for one, held in own],
+            details=[detail(one, row, len(own) > 1) for one, held in own for row in held["protocol"].itertuples()],
+            charts=dict(charts_of(tables)),
+            tables=[Table(name, rows, *SHOWN.get(name, ())) for name, rows in tables.items() if len(rows)],
+            methods=[RULE, *(text for task, text in METHODS.items() if (records.family == task).any())],
             leads=True,
         )
     ]
 
 
-def all_tables(records: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    frame = measures.protocol_frame(records)
-    rises = measures.yes_no_rises(frame)
-    return {
-        "protocol": verdicts(records),
-        "yes_no": measures.yes_no_summary(rises),
-        "yes_no_settings": measures.yes_no_table(rises, SETTING),
-        "naming": measures.naming_table(frame, []),
-        "naming_settings": measures.naming_table(frame, SETTING),
-        "free_text_settings": measures.rate_table(frame, "free-text", SETTING),
-        "salience": measures.rate_table(frame, "salience", []),
-        "source_pairs": measures.source_pairs(frame),
-    }
+def trials_of(one: Evidence) -> dict[str, Any]:
+    return {"study": ["protocol"], "subject": sorted(set(one.frame.listed_as))}
 
 
-def all_charts(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
-    charts = {"protocol": verdict_chart(tables["protocol"])}
+def detail(one: Evidence, row: Any, several: bool) -> Finding:
+    trials = trials_of(one) | {"task": TASKS[row.check]}
+    if row.check <= 2:
+        other = "generic/" if row.check == 1 else "told/"
+        trials["variant"] = sorted(name for name in one.of(*TASKS[1]).variant.unique() if not name.startswith(other))
+    title = f"{row.check}. {row.name.capitalize()}" + f" ({one.subject})" * several
+    return Finding(explained(row), trials if len(one.of(*TASKS[row.check])) else {}, tag=row.verdict, title=title)
+
+
+def tables_of(one: Evidence) -> Iterator[tuple[str, pd.DataFrame]]:
+    yield "protocol", one.verdicts()
+    if one.questions:
+        yield "yes_no_questions", one.questions.table().assign(subject=one.subject)
+        yield "yes_no", measures.yes_no_summary(one.rises)
+        yield "yes_no_settings", measures.yes_no_table(one.rises, SETTING)
+    for name, task in (("naming_matched", "naming-matched"), ("naming", "naming")):
+        if len(trials := one.of(task)):
+            yield name, measures.naming_table(trials, [])
+            yield f"{name}_settings", measures.naming_table(trials, SETTING)
+    for name, task, by in (("free_text_settings", "free-text", SETTING), ("salience", "salience", [])):
+        if len(trials := one.of(task)):
+            yield name, measures.rate_table(trials, by)
+    if len(one.source):
+        yield "source_pairs", measures.source_pairs(one.source)
+
+
+def charts_of(tables: dict[str, pd.DataFrame]) -> Iterator[tuple[str, Any]]:
+    verdicts = tables["protocol"]
+    yield "protocol", verdict_chart(verdicts)
+    if len(questions := tables.get("yes_no_questions", ())):
+        deciding = verdicts.loc[verdicts.check <= 2, ["subject", "setting"]].dropna()
+        shown = pd.concat([deciding, deciding.assign(setting=POOLED)]).drop_duplicates()
+        yield "yes_no_questions", question_chart(shown.merge(questions))
     if "yes_no_settings" in tables:
         rises = tables["yes_no_settings"].dropna(subset="corrected")
-        titles = ("Checks 1 and 2: the rise in yes, beyond that on factual questions", "corrected rise in log-odds")
-        charts["yes_no_settings"] = by_layer_chart(
-            rises, "corrected", "control", "question", titles, axis=alt.Axis(tickCount=5)
+        titles = ("Checks 1 and 2: the paper's figure, by setting", "rise beyond false facts")
+        yield (
+            "yes_no_settings",
+            by_layer_chart(rises, "corrected", "control", "question", titles, axis=alt.Axis(tickCount=5)),
         )
-    for name, field, titles in (
-        ("naming_settings", "accuracy", ("Check 3: naming the concept under three prompts", "ranked first")),
-        (
-            "free_text_settings",
-            "rate",
-            ("Influence without report: the concept in free text", "replies that mention it"),
-        ),
-    ):
+    for name, (field, title, measure) in BY_LAYER.items():
         if name in tables:
-            charts[name] = by_layer_chart(tables[name], field, "variant", "recipe", titles, **ACCURACY_AXIS)
-    return charts
+            yield name, by_layer_chart(tables[name], field, "variant", "recipe", (title, measure), **ACCURACY_AXIS)

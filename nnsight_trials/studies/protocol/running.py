@@ -26,8 +26,8 @@ def run(config: Protocol, out: Path) -> pd.DataFrame:
 
 def protocol_plans(config: Protocol, out: Path | None) -> list[Plan]:
     engine = open_engine(config.model, config, out)
-    own_vectors = config.vectors or config.pairs
-    bank = {} if config.concepts or own_vectors else {"concepts": "builtin:protocol"}
+    own_vectors = config.vectors is not None or config.pairs is not None
+    bank = {} if config.concepts is not None or own_vectors else {"concepts": "builtin:protocol"}
 
     def plan(task: Any, groups: int, part: str = "", **changes: Any) -> Plan:
         grid = {"models": [config.model], "tasks": [task], "layers": config.layers, "strengths": config.strengths}
@@ -39,10 +39,13 @@ def protocol_plans(config: Protocol, out: Path | None) -> list[Plan]:
     middle = sorted(config.strengths)[len(config.strengths) // 2]
     return [
         plan(tasks.yes_no_task(config.wordings), config.groups, controls=["concept", *config.controls]),
+        plan(tasks.YES_NO_CONTROLS, min(config.control_groups or config.groups, config.groups)),
         *(plan(tasks.NAMING, config.groups, recipe, recipe=recipe) for recipe in recipes),
+        *(plan(tasks.NAMING_MATCHED, config.groups, recipe, recipe=recipe) for recipe in recipes),
         *(plan(tasks.FREE_TEXT, config.free_text_groups, recipe, recipe=recipe) for recipe in recipes),
         plan(tasks.SALIENCE, config.salience_groups),
         # Each source trial solves its own strength, so the sweep's is only a label.
         plan(tasks.SOURCE, config.groups, strengths=[1]),
+        plan(tasks.SOURCE_UNTOUCHED, config.groups, strengths=[1]),
         plan(tasks.PROBE, config.probe_groups, strengths=[middle], controls=["concept", "random"]),
     ]
