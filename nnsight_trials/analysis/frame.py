@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from ..records.schema import SCHEMA
 from .defaults import DEFAULT_AXES, LISTS, completed, with_axes
 from .shifts import is_list, measured
 
@@ -20,7 +19,7 @@ TEXTS = [*RUN, "task", "task_hash", "study", "variant", "control", "wording", "o
          "outcome", "scores", "grader"]  # fmt: skip
 NUMBERS = [*SETTING, *GROUP, "band", "rotation", "group_size", "rival", "injected", "reachable", "reference", "correct",
            "valid", "choice_mass", "kl", "target_kl", "matched_kl"]  # fmt: skip
-LIGHT = [name for name in SCHEMA.names if name in ("trial_id", *TEXTS, *NUMBERS, *LISTS, "stimulus", "prompt")]
+LIGHT = ["trial_id", *TEXTS, *NUMBERS, *LISTS, "stimulus", "prompt"]
 PARTS = ["task", "control", "operation", "wording"]
 SHOWN_HASH = 6
 
