@@ -60,7 +60,7 @@ def test_no_shift_is_given_where_the_records_cannot_support_one(shifted):
     [("wording", ["original", "prefilled"], "wording"), ("operation", ["add", "noise"], "operation"),
      ("site", ["block", "mlp"], "site"), ("band", [1, 2], "band"), ("task_hash", [None, "abc"], "task"),
      ("adapter_hash", ["abcdef0", "abcdef1"], "subject"), ("revision", ["a", "b"], "subject"),
-     ("parts_hash", ["a", "b"], "subject")],
+     ("parts_hash", ["a", "b"], "subject"), ("ablated", [None, "refusal"], "subject")],
 )  # fmt: skip
 def test_unlike_trials_are_never_pooled(column, values, apart):
     right = perfect(groups=4)

@@ -64,11 +64,11 @@ def likes_one_word(rng):
     "null", [lambda rng: knows(rng, lambda *_: 0), likes_one_word], ids=["guesses", "likes a word"]
 )
 def test_with_no_effect_the_grid_test_fires_rarely_and_cross_fitting_gives_chance(rng, null):
-    runs = pd.concat(five_way(null(rng), 10, 2, model=f"run {n}") for n in range(120))
+    runs = pd.concat(five_way(null(rng), 10, 6, model=f"run {n}") for n in range(200))
     best = analysis.best_cells(runs, power=False)
     assert 0.01 <= (best.p_grid <= 0.05).mean() <= 0.08
     assert best.cross_fitted.mean() == pytest.approx(0.2, abs=0.015)
-    assert best.accuracy.mean() > 0.25
+    assert best.accuracy.mean() > 0.27
 
 
 def test_a_planted_cell_is_found(rng):

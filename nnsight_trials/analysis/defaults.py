@@ -16,7 +16,8 @@ NEEDED = {
 FILLED = {"model": "model", "task": "task", "control": "concept", "seed": 0, "injected": True, "reachable": True,
           "valid": True, "rival": False, **DEFAULT_AXES}  # fmt: skip
 BLANK = ["revision", "adapter", "adapter_hash", "setup", "recipe", "dose", "task_hash", "parts_hash", "study",
-         "variant", "expected", "answer", "outcome", "scores", "grader", "stimulus", "prompt"]  # fmt: skip
+         "ablated", "variant", "expected",
+         "answer", "outcome", "scores", "grader", "stimulus", "prompt"]  # fmt: skip
 UNMEASURED = ["reference", "choice_mass", "kl", "target_kl", "matched_kl"]
 LISTS = ["concepts", "labels", "logprobs", "clean_logprobs"]
 

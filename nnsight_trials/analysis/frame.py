@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from ..records.schema import SCHEMA
 from .defaults import DEFAULT_AXES, LISTS, completed, with_axes
 from .shifts import is_list, measured
 
 __all__ = ["DEFAULT_AXES", "with_axes"]
 
-RUN = ["model", "revision", "adapter", "adapter_hash", "setup", "parts_hash", "recipe", "dose"]
+RUN = ["model", "revision", "adapter", "adapter_hash", "setup", "ablated", "parts_hash", "recipe", "dose"]
 AXES = list(DEFAULT_AXES)
 TASK = ["subject", "task", *AXES]
 GRID = [*TASK, "control"]
@@ -19,7 +20,7 @@ TEXTS = [*RUN, "task", "task_hash", "study", "variant", "control", "wording", "o
          "outcome", "scores", "grader"]  # fmt: skip
 NUMBERS = [*SETTING, *GROUP, "band", "rotation", "group_size", "rival", "injected", "reachable", "reference", "correct",
            "valid", "choice_mass", "kl", "target_kl", "matched_kl"]  # fmt: skip
-LIGHT = ["trial_id", *TEXTS, *NUMBERS, *LISTS, "stimulus", "prompt"]
+LIGHT = [name for name in SCHEMA.names if name in ("trial_id", *TEXTS, *NUMBERS, *LISTS, "stimulus", "prompt")]
 PARTS = ["task", "control", "operation", "wording"]
 SHOWN_HASH = 6
 
@@ -87,6 +88,7 @@ def subjects(frame: pd.DataFrame) -> pd.Categorical:
     grouped = frame.groupby([*RUN, *PARTS])
     runs = grouped.size().index.to_frame(index=False).astype(str)
     runs["subject"] = runs.model + (" + " + runs.adapter).where(runs.adapter != "", "")
+    runs["subject"] += (" − " + runs.ablated).where(runs.ablated != "", "")
     for column in ("recipe", "dose", "adapter_hash", "revision", "setup"):
         # Other weights are another subject, whichever tasks they were given.
         within = ["subject"] if column in ("adapter_hash", "revision") else ["subject", "task"]

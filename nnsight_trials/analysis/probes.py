@@ -43,7 +43,7 @@ def probe(records: pd.DataFrame) -> pd.DataFrame:
 
 def comparable(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """One run's trials at one setting, followed by any contrast-pair trials at the same setting."""
-    for _, setting in frame.groupby([*KEYS[:-1], "revision", "adapter_hash", "dose"]):
+    for _, setting in frame.groupby([*KEYS[:-1], "revision", "adapter_hash", "ablated", "dose"]):
         setting = setting.assign(direction=setting.control.astype(str))
         unseen = (setting.recipe == "pairs") & (setting.recipe != "pairs").any()
         for _, own in setting[~unseen].groupby(["setup", "recipe"]):

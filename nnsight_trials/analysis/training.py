@@ -9,7 +9,7 @@ from .grids import OF_ACCURACY
 from .hypotheses import cell_tests
 from .intervals import ALPHA, DIFFERENCE, holm, intervals
 
-SHARED = ["model", "revision", "setup", "parts_hash", "recipe", "dose", "task", *AXES, *SETTING, "control"]
+SHARED = ["model", "revision", "setup", "ablated", "parts_hash", "recipe", "dose", "task", *AXES, *SETTING, "control"]
 KEYS = ["adapter", "adapter_hash", *SHARED]
 SIDES = {"hit": "trained", "other_hit": "base", "shift": "shift_trained", "other_shift": "shift_base"}
 COLUMNS = ["trained_task", "task", "control", "base", "trained", "delta", "ci_low", "ci_high", "p", "p_holm",
