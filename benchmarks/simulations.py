@@ -11,6 +11,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import covering
+import simulate_protocol
 import subjects
 
 GROUPS = (6, 10, 25)
@@ -43,7 +44,11 @@ def coverage(runs):
         yield interval.__doc__, *(f"{interval(np.random.default_rng(0), groups, count):.1%}" for groups in GROUPS)
 
 
-TABLES = [impostors, effects, coverage]
+def protocol(runs):
+    return simulate_protocol.error_rates(max(runs // 4, 1))
+
+
+TABLES = [impostors, effects, coverage, protocol]
 
 if __name__ == "__main__":
     for table in TABLES:

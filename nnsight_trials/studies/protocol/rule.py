@@ -86,6 +86,7 @@ def decided(
     if not passes.any() and own.any() and np.any(under, axis=0)[own].all():
         ruling = [one.words for one, below in zip(contrasts, under, strict=True) if below[own].all()]
         ruling = ruling[:1] or [one.words for one, below in zip(contrasts, under, strict=True) if below[own].any()]
-        return found | {"verdict": "fail", "note": f"at every setting, {' or '.join(ruling)} is under the margin"}
+        where = "every setting" if enough.all() else "every setting with enough groups"
+        return found | {"verdict": "fail", "note": f"at {where}, {' or '.join(ruling)} is under the margin"}
     weak = [one.words for one in contrasts if not everywhere(one.holds)[best]]
     return found | {"note": lacking or f"{weak[0]} is neither shown nor ruled out"}
