@@ -276,6 +276,7 @@ def test_every_wait_has_a_deadline(stream, server):
         ({"refusals": [("/request", 403, {"detail": f"Invalid API key {KEY}."})]}, "does not accept your API key"),
         ({"refusals": [("/request", 422, {"detail": f"{KEY} sent nonsense"})]}, "<key> sent nonsense"),
         ({"refusals": [("/whoami", 503, {})] * 3}, "does not answer"),
+        ({"fate": lambda _: RAISED + "RuntimeError: Expected all tensors to be on the same device"}, "several GPUs"),
         ({"refusals": [("/request", 413, b"<html></html>")]}, "for its size"),
         ({"fate": lambda _: "Could not deploy this model. It is not pinned."}, "cannot serve tiny-llama"),
         ({"fate": lambda _: "The model architecture doesn't match.\n\nCompare the two."}, "doesn't match"),

@@ -34,6 +34,10 @@ TOO_SLOW = "exceeded the execution timeout"
 UNAVAILABLE = re.compile(r"could not deploy|not pinned|hotswap", re.I)
 LOST = re.compile(rf"evicted|try again|preempted|payload could not be read|{ndif.NOT_FETCHED}", re.I)
 CRASHED = re.compile(r"actor ?(died|unavailable)|^(Connection\w*|BrokenPipe|EOF)Error", re.I)
+SPREAD = (
+    "Tensors met on two devices. On a model spread over several GPUs, NDIF's sandbox can edit only whole blocks' "
+    "outputs, which rules out adapters and the attention and mlp sites. "
+)
 
 
 @dataclass(eq=False)
@@ -209,7 +213,7 @@ class RemoteRunner:
             )
         if not raised and not memory:
             raise TrialsError(f"NDIF ended a job: {cause}")
-        raise JobError(job, RuntimeError(cause)) from None
+        raise JobError(job, RuntimeError(SPREAD + cause if "same device" in cause else cause)) from None
 
 
 def read_ticket(ticket: Path | None) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+import nbclient
+import nbformat
 import numpy as np
 import pandas as pd
 import peft
@@ -18,6 +20,7 @@ from transformers import AutoModelForCausalLM
 
 import nnsight_trials as nt
 from nnsight_trials.engine import ndif, remote
+from nnsight_trials.interventions.operations import OPERATIONS
 from nnsight_trials.settings import SIX_TASKS
 
 SERVER = Path(__file__).parent / "server.sh"
@@ -50,6 +53,19 @@ def local(**settings):
     return nt.run(**settings, device="cpu")
 
 
+def scores(frame, column):
+    return np.concatenate(frame.sort_values("trial_id")[column].dropna().tolist())
+
+
+def readings(frame):
+    found = [{"trial_id": row.trial_id, **one} for row in frame.itertuples() for one in row.readouts]
+    return pd.DataFrame(found).set_index(["trial_id", "readout", "read_layer", "key"]).sort_index()
+
+
+def spread_of_tokens(hidden, layer):
+    return {"mean": hidden.mean(), "deviation": hidden.std()}
+
+
 def test_this_is_the_installed_wheel_against_the_sandbox():
     assert EXAMPLES.parent not in Path(nt.__file__).parents and os.environ["NDIF_API_KEY"] != "trusted"
 
@@ -64,6 +80,39 @@ def test_the_six_tasks_match_local_and_load_no_weights(tiny, tmp_path, no_weight
     manifest = (tmp_path / "manifest.json").read_text()
     facts = json.loads(manifest)["models"][NAME]
     assert (facts["backend"], facts["dtype"]) == ("ndif", "float32") and os.environ["NDIF_API_KEY"] not in manifest
+
+
+@pytest.mark.parametrize("path", ["fast", "plain"])
+def test_every_operation_site_and_band_matches_local(tiny, path):
+    grid = tiny | {"task": ["detect", "thought-report"], "recipe": "word", "layers": [1], "strengths": [0.5]}
+    grid |= {"operations": list(OPERATIONS), "sites": ["block", "attention", "mlp"], "bands": [1, 2]}
+    there, here = nt.run(**grid, remote=True, plain=path == "plain"), local(**grid, plain=True)
+    assert_same_records(there, here)
+    np.testing.assert_allclose(scores(there, "clean_logprobs"), scores(here, "clean_logprobs"), atol=1e-3, rtol=0)
+    moved = there.groupby(["operation", "site", "band"]).kl.max()
+    assert set(there.path) == {path} and len(moved) == len(OPERATIONS) * 6 and moved.min() > 0
+    assert np.abs(scores(there, "logprobs") - scores(there, "clean_logprobs")).max() > 0.1
+
+
+@pytest.mark.parametrize("path", ["fast", "plain"])
+def test_the_readouts_and_a_users_own_match_local(tiny, path):
+    grid = tiny | {"task": ["localise", "open-set"], "recipe": "word", "layers": [1]}
+    grid["readouts"] = ["lens", "cosine", spread_of_tokens]
+    there, here = readings(nt.run(**grid, remote=True, plain=path == "plain")), readings(local(**grid, plain=True))
+    pd.testing.assert_frame_equal(there, here, atol=1e-3, rtol=0)
+    moved = (there.value - there.clean).abs().groupby("readout").max()
+    assert len(moved) == 3 and moved.min() > 0.01
+
+
+def test_a_readout_from_a_notebook_cell_runs(tiny, tmp_path):
+    grid = tiny | {"task": "detect", "recipe": "word"}
+    cells = [
+        "SCALE = 3\ndef scaled(value):\n    return SCALE * value",
+        "def where(hidden, layer):\n    return scaled(layer) + hidden.shape[-1]",
+        f"import nnsight_trials as nt\nnt.run(**{grid!r}, readouts=[where], remote=True, out={str(tmp_path)!r});",
+    ]
+    nbclient.execute(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells]))
+    assert set(readings(nt.load(tmp_path)).value) == {3 * layer + WIDTH for layer in range(4)}
 
 
 def test_an_own_context_and_sampling_through_the_reply_match_local(tiny):
