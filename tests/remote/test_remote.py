@@ -84,20 +84,20 @@ def test_the_six_tasks_match_local_and_load_no_weights(tiny, tmp_path, no_weight
 
 @pytest.mark.parametrize("path", ["fast", "plain"])
 def test_every_operation_site_and_band_matches_local(tiny, path):
-    grid = tiny | {"task": ["detect", "thought-report"], "recipe": "word", "layers": [1], "strengths": [0.5]}
-    grid |= {"operations": list(OPERATIONS), "sites": ["block", "attention", "mlp"], "bands": [1, 2]}
+    grid = tiny | {"task": ["detect", "thought-report"], "recipe": "word", "layers": [1], "strengths": [0.75]}
+    grid |= {"operations": list(OPERATIONS), "sites": ["block", "attention", "mlp"], "bands": [1, 2], "dose": "norm"}
     there, here = nt.run(**grid, remote=True, plain=path == "plain"), local(**grid, plain=True)
     assert_same_records(there, here)
     np.testing.assert_allclose(scores(there, "clean_logprobs"), scores(here, "clean_logprobs"), atol=1e-3, rtol=0)
-    moved = there.groupby(["operation", "site", "band"]).kl.max()
-    assert set(there.path) == {path} and len(moved) == len(OPERATIONS) * 6 and moved.min() > 0
-    assert np.abs(scores(there, "logprobs") - scores(there, "clean_logprobs")).max() > 0.1
+    cells = there.groupby(["operation", "site", "band"])
+    moved = [np.abs(scores(cell, "logprobs") - scores(cell, "clean_logprobs")).max() for _, cell in cells]
+    assert set(there.path) == {path} and len(moved) == len(OPERATIONS) * 6 and min(moved) > 2e-3
 
 
 @pytest.mark.parametrize("path", ["fast", "plain"])
 def test_the_readouts_and_a_users_own_match_local(tiny, path):
-    grid = tiny | {"task": ["localise", "open-set"], "recipe": "word", "layers": [1]}
-    grid["readouts"] = ["lens", "cosine", spread_of_tokens]
+    grid = tiny | {"task": ["localise", "open-set"], "recipe": "word", "layers": [1], "revision": "main"}
+    grid |= {"readouts": ["lens", "cosine", spread_of_tokens], "dose": "norm", "strengths": [1]}
     there, here = readings(nt.run(**grid, remote=True, plain=path == "plain")), readings(local(**grid, plain=True))
     pd.testing.assert_frame_equal(there, here, atol=1e-3, rtol=0)
     moved = (there.value - there.clean).abs().groupby("readout").max()
