@@ -134,9 +134,10 @@ class RemoteRunner:
         """Refuse what no splitting would bring under the limit, unless this server has none."""
         if size > ndif.REQUEST_BYTES and not self._takes_large_requests:
             what = f"The adapter {adapter.name} travels with every job, and makes" if adapter else "One trial makes"
+            less = "" if adapter else "Send fewer vectors with narrower bands or fewer --read-layers. "
             raise TrialsError(
                 f"{what} a request of {size / 2**20:.1f} MiB, but NDIF at {ndif.host()} takes 1 MiB at most. "
-                "Run it without --remote, or on a server without that limit."
+                f"{less}It can run without --remote, or on a server without that limit."
             )
 
     @cached_property

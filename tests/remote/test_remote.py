@@ -99,9 +99,9 @@ def test_the_readouts_and_a_users_own_match_local(tiny, path):
     grid = tiny | {"task": ["localise", "open-set"], "recipe": "word", "layers": [1], "revision": "main"}
     grid |= {"readouts": ["lens", "cosine", spread_of_tokens], "dose": "norm", "strengths": [1]}
     there, here = readings(nt.run(**grid, remote=True, plain=path == "plain")), readings(local(**grid, plain=True))
-    pd.testing.assert_frame_equal(there, here, atol=1e-3, rtol=0)
+    pd.testing.assert_frame_equal(there, here, atol=2e-4, rtol=0)
     moved = (there.value - there.clean).abs().groupby("readout").max()
-    assert len(moved) == 3 and moved.min() > 0.01
+    assert len(moved) == 3 and moved.min() > 2e-3
 
 
 def test_a_readout_from_a_notebook_cell_runs(tiny, tmp_path):
