@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shlex
 import shutil
 
 import altair as alt
@@ -285,7 +286,7 @@ def test_the_methods_say_which_run_used_which_dose(page):
     assert "; or " not in "".join(own.values())
 
 
-def test_a_huge_run_says_that_it_is_a_sample_and_how_to_see_the_rest(page, root, tmp_path, monkeypatch):
+def test_a_huge_run_says_that_it_is_a_sample_and_how_to_see_the_rest(page, root, tmp_path, monkeypatch, cli):
     monkeypatch.setattr(sweeps, "figures", lambda _: ())  # for speed
     monkeypatch.setattr(sweeps, "heatmaps", lambda _: ())
     monkeypatch.setattr(trials, "MAX_TRIALS", 60)
@@ -293,8 +294,8 @@ def test_a_huge_run_says_that_it_is_a_sample_and_how_to_see_the_rest(page, root,
     page.goto(nt.report("sweep", out=tmp_path).as_uri())
     choose(page, task="localise").first.click()
     expect(page.locator("#tally")).to_have_text("A sample of 5 from 15 trials.")
-    command = "nnsight-trials show sweep --task localise --layer 1 --strength 8 --control concept"
-    expect(page.locator("#sampled pre")).to_have_text(command)
+    _, *words = shlex.split(page.locator("#sampled pre").inner_text())
+    assert len(cli(*words, "--json")[1].splitlines()) == 15
 
 
 def test_a_chart_is_drawn_again_only_if_its_table_or_its_file_changed(tmp_path):

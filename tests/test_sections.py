@@ -108,16 +108,17 @@ def test_two_trainings_of_one_name_both_appear_and_a_copy_does_not():
 
 
 def test_two_calibrations_of_one_model_both_appear_and_a_copy_does_not():
-    def calibrated(regimes):
+    def calibrated(regimes, **axes):
         doses = {"layer": [1, 1], "strength": [1.0, 2.0], "kl": [0.1, 3], "dose": ["raw"] * 2, "regime": regimes}
         health = {"layer": [1], "collinear": [False], "sink_aligned": [False], "raises_own_word": [True]}
-        return {"calibration": {"sim": {"doses": doses, "vector_health": health}}}
+        return {"calibration": {"sim": {"doses": doses | axes, "vector_health": health | axes}}}
 
-    good, bad = calibrated(["usable", "incoherent"]), calibrated(["no effect", "incoherent"])
+    good, bad = calibrated(["usable", "incoherent"]), calibrated(["no effect", "incoherent"], site="mlp")
     [section] = calibration.sections(stored(runs=[good, bad, good]))
     assert list(gathered([section])["calibration"].calibration) == [1, 1, 2, 2]
     first, second = (found.text for found in section.findings)
-    assert "usable strengths are 1 at layer 1" in first and "No strength that was tried is usable" in second
+    assert "site block (dose raw), the usable strengths are 1 at layer 1" in first
+    assert "No strength that was tried is usable" in second
 
 
 @pytest.mark.parametrize(

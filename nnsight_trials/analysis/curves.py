@@ -28,8 +28,8 @@ def dose_chart(curves: pd.DataFrame) -> Any:
         panel, curves.assign(task=curves.task + " at layer " + curves.layer.astype(str)) if alone else curves
     )
     subtitle = (
-        "At each task's best layer, with 95% intervals. The ring is the first strength to reach the dashed criterion. "
-        "× marks damage: the model keeps under half of its ordinary ability."
+        "At each task's best layer, with 95% intervals. The ring is the first strength whose estimate reaches the "
+        "dashed criterion. × marks damage: the model keeps under half of its ordinary ability."
     )
     chart = chart.resolve_scale(x="independent", y="shared" if metric == "accuracy" else "independent")
     return styled(chart, f"{METRICS[metric].label} against strength", subtitle)

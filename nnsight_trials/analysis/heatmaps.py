@@ -8,6 +8,7 @@ import altair as alt
 import pandas as pd
 
 from ..errors import TrialsError, unknown
+from .frame import with_axes
 from .style import (
     CELL_HEIGHT,
     CELL_WIDTH,
@@ -55,9 +56,12 @@ def heatmap(cells: pd.DataFrame, metric: str = "accuracy", control: str = "conce
         raise TrialsError(f"There are no cells with the control {control!r}.")
     if metric not in table:
         raise TrialsError(f"These cells have no {metric}. Make them again with `analysis.cells`.")
-    several, doses = table.subject.nunique() > 1, table.dose.unique()
+    # Only an added vector has a dose.
+    adds = with_axes(cells[cells.control == control]).operation == "add"
+    dose = ("dose " + table.dose).where(adds, "")
+    several, mixed = table.subject.nunique() > 1, dose.nunique() > 1
     names = table.task + ("|" + short(table.subject) if several else "")
-    names += "|dose " + table.dose if len(doses) > 1 else ""
+    names += "|" + dose if mixed else ""
     places = {task: place for place, task in enumerate(task_order(table.task))}
     order = sorted(set(names), key=lambda name: (places.get(name.partition("|")[0], 0), name))
     tone, colour = tones(table, metric)
@@ -77,7 +81,7 @@ def heatmap(cells: pd.DataFrame, metric: str = "accuracy", control: str = "conce
         x=alt.X("layer:O", axis=alt.Axis(labelAngle=0, **bare)),
         y=alt.Y(
             "strength:O",
-            title=f"strength ({doses[0]})" if len(doses) == 1 else "strength",
+            title="strength" if mixed or not adds.any() else f"strength ({table.dose.iloc[0]})",
             sort="descending",
             axis=alt.Axis(**bare),
         ),

@@ -126,7 +126,8 @@ def labelled(table: pd.DataFrame) -> pd.DataFrame:
 def by_task(panel: Any, table: pd.DataFrame) -> Any:
     """The panel, once for each grid of the table."""
     table = labelled(table).assign(subject=short(table.subject))
-    return panel.facet(alt.Facet("task:N", sort=task_order(table.task)), data=data(table), columns=3)
+    tasks = task_order(table.task)
+    return panel.facet(alt.Facet("task:N", sort=tasks), data=data(table), columns=2 if len(tasks) == 4 else 3)
 
 
 def percents(*fields: str) -> list[Any]:

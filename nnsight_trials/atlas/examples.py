@@ -16,7 +16,7 @@ def examples(stored: Stored) -> list[dict[str, Any]]:
     if frame.empty:
         return []
     order = frame[[*keys, "group", "rotation", "subject"]].assign(
-        other=frame.control != "concept", clean=~frame.injected
+        other=(frame.control != "concept") | (frame.operation != "add"), clean=~frame.injected
     )
     first = order.sort_values(["other", "clean", "group", "rotation", "subject"]).drop_duplicates(keys)
     rows = with_details(stored, frame.loc[first.index], ["prompt", "highlights", "concepts", "labels"])

@@ -132,7 +132,10 @@ def wordings(tables: Tables) -> Named:
     rows = rows.assign(pair=rows.wording + " − " + rows.against).drop(columns="wording")
     for name, field in (("wordings", "delta"), ("wordings_shift", "shift_delta")):
         if len(held := rows.dropna(subset=field)):
-            titles = "One wording against another", "Paired 95% intervals, at one shared setting."
+            titles = (
+                "One wording against another" + ": the shift" * (field != "delta"),
+                "Paired 95% intervals, at one shared setting.",
+            )
             yield name, charts.contrast_chart(held, "pair", "difference", *titles, shift=field == "shift_delta")
 
 

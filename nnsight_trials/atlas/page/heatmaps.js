@@ -95,7 +95,7 @@ if (explorer) {
   function panel(rows, names) {
     const [first] = rows;
     const title = [first.task, ...explorer.axes.map((axis) => `${axis} ${first[axis]}`)].join(", ");
-    const about = [`rows are strengths (${first.dose})`];
+    const about = ["rows are strengths" + (first.operation === "add" ? ` (${first.dose})` : "")];
     if (first.reference !== null) about.push(`reference ${(100 * first.reference).toFixed(0)}%`);
     const model = values("subject").length > 1 ? [element("small", {}, swatch(first.subject), first.subject)] : [];
     const caption = element("figcaption", {}, element("b", {}, title), ...model, element("small", {}, about.join(" · ")));

@@ -5,6 +5,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from ...analysis.frame import DEFAULT_AXES, with_axes
 from ...analysis.style import LAYERS, data, rule, short, styled
 from ...atlas.section import Finding, Section, Stored, Table
 from ...records.methods import listed
@@ -34,11 +35,12 @@ def sections(stored: Stored) -> list[Section]:
         return []
     doses, health = (gathered(list(held.values()), name) for name in ("doses", "vector_health"))
     keys = [name for name in ("model", "calibration") if name in doses]
-    edit = [name for name in EDIT if name in doses and doses[name].nunique() > 1]
+    edit = [name for name in EDIT if (doses[name] != DEFAULT_AXES[name]).any()]
     usable = doses.assign(strength=doses.strength.where(doses.regime == "usable"))
     ranges = usable.groupby([*keys, *edit, "layer", "dose"], dropna=False).strength
     ranges = ranges.agg(lowest_strength="min", highest_strength="max").reset_index()
-    ranges = ranges.join(health.groupby([*keys, "layer"])[FAULTS].mean(), on=[*keys, "layer"])
+    place = [*keys, *(["site"] if "site" in edit else []), "layer"]
+    ranges = ranges.join(health.groupby(place)[FAULTS].mean(), on=place)
     note = "collinear, sink_aligned and raises_own_word are shares of the bank's vectors."
     return [
         Section(
@@ -64,7 +66,7 @@ def gathered(held: list[tuple[str, dict[str, Any]]], name: str) -> pd.DataFrame:
         pd.DataFrame({"model": model, "calibration": models[: place + 1].count(model), **found[name]})
         for place, (model, found) in enumerate(held)
     ]
-    table = pd.concat(parts, ignore_index=True)
+    table = with_axes(pd.concat(parts, ignore_index=True)).drop(columns="wording")  # format 1 had none
     return table if len(set(models)) < len(models) else table.drop(columns="calibration")
 
 
@@ -72,7 +74,8 @@ def labels(table: pd.DataFrame, edit: list[str]) -> pd.Series:
     names = short(table.model)
     for name in ["calibration"] * ("calibration" in table) + edit:
         names += f", {name} " + table[name].astype(str)
-    return names + " (dose " + table.dose + ")"
+    adds = table.operation == "add" if "operation" in table else True
+    return names + (" (dose " + table.dose + ")").where(pd.Series(adds, table.index), "")
 
 
 def suggestion(ranges: pd.DataFrame, edit: list[str]) -> Finding:
@@ -90,7 +93,11 @@ def suggestion(ranges: pd.DataFrame, edit: list[str]) -> Finding:
 def calibration_chart(doses: pd.DataFrame, edit: list[str]) -> Any:
     log = alt.Scale(type="log", nice=False, padding=12)
     base = alt.Chart().encode(
-        x=alt.X("strength:Q", scale=log, axis=alt.Axis(values=sorted(set(doses.strength)), format="~g")),
+        x=alt.X(
+            "strength:Q",
+            scale=log,
+            axis=alt.Axis(values=sorted(set(doses.strength)), format="~g", labelOverlap="greedy"),
+        ),
         y=alt.Y(
             "kl:Q",
             title="KL from the clean run (nats)",

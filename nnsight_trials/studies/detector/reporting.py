@@ -38,9 +38,9 @@ def sections(stored: Stored) -> list[Section]:
     if rates.empty:
         return own
     named = rates.assign(subject=rates.model + (" + " + rates.adapter).where(rates.adapter != "", ""))
-    # A trained detector is what its study asked about. Elsewhere the probe is an aside.
+    # Where there is a trained detector, it is what the run was for.
     found = [
-        conclusion(rows, 1 if rows.adapter.iloc[0] and own else 3)
+        conclusion(rows, 2 if rows.adapter.iloc[0] else 3)
         for _, rows in named[named.direction == "concept"].groupby(["subject", "task"])
     ]
     charts, tables = {"probe": probe_chart(named)}, [Table("probe", rates, LEAD, NOTE)]
