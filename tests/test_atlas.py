@@ -162,9 +162,8 @@ def test_every_verdict_and_row_leads_to_trials_even_with_no_right_answer(page):
     )
     assert len(views) > 20 and [view for view, tally in zip(views, tallies, strict=True) if "All 0" in tally] == []
     page.keyboard.press("Escape")
-    page.locator("#tasks summary", has_text="yes-no").click()
-    page.get_by_text("Read the trials of yes-no").click()
-    expect(page.locator("#viewer-title")).to_have_text("Trials of yes-no")
+    page.locator(".finding.detail a").first.click()
+    expect(page.locator("#viewer-title")).to_contain_text("Trials of yes-no")
     expect(page.locator("#trials article")).to_have_count(10)
 
 

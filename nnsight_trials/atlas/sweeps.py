@@ -61,14 +61,16 @@ def sections(stored: Stored) -> Iterator[Section]:
     yield from readouts(stored)
 
 
-def described(tables: Tables) -> list[Section]:
-    """Sections that show these tables and judge nothing. A study may use them for its own trials."""
+def described(tables: Tables, study: str = "") -> list[Section]:
+    """Sections that show these tables and judge nothing. A study may use them for its own trials, under its name."""
     drawn, left, found = dict(figures(tables)), dict(tables), []
     for title, intro, names in PARTS:
         own = {name: left.pop(name) for name in tables if name.startswith(names)}
         shown = [Table(name, rows, *SHOWN.get(name, ())) for name, rows in own.items()]
         pictures = {name: chart for name, chart in drawn.items() if name.startswith(names)}
-        found += [Section(title, intro, charts=pictures, tables=shown)] if own else []
+        found += (
+            [Section(f"{title} ({study})" if study else title, intro, charts=pictures, tables=shown)] if own else []
+        )
     return [*found, Section("", tables=[Table(name, rows) for name, rows in left.items()])] if tables else []
 
 

@@ -31,7 +31,7 @@ LEAD = ["model", "adapter", "direction", "detector", "auc", "hit_rate", "false_a
 
 
 def sections(stored: Stored) -> list[Section]:
-    own = described(grid_tables(stored.of("detector")))
+    own = described(grid_tables(stored.of("detector")), "detector")
     if not stored.frame.family.isin(PROBED_TASKS).any():
         return own
     rates = analysis.probe(stored.read("logprobs", "concepts", "activation", task=PROBED_TASKS))

@@ -41,7 +41,7 @@ SAME = ["model", "revision", "setup", "recipe", "dose", "task", *AXES, *SETTING,
 
 
 def sections(stored: Stored) -> list[Section]:
-    frame, own = stored.of("", "transfer", "detector"), described(grid_tables(stored.of("transfer")))
+    frame, own = stored.of("", "transfer", "detector"), described(grid_tables(stored.of("transfer")), "transfer")
     if (frame.adapter == "").all() or (changes := analysis.transfer(frame)).empty:
         return own
     found = [finding(rows, frame) for _, rows in changes[changes.control == "concept"].groupby("model")]
