@@ -3,7 +3,7 @@ VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test test-remote lint bench bench-remote
+.PHONY: generated install demo test test-remote lint bench bench-remote
 
 install: $(INSTALLED)
 
@@ -16,7 +16,11 @@ demo: $(INSTALLED)
 	$(VENV)/bin/nnsight-trials demo
 
 test: $(INSTALLED)
-	$(VENV)/bin/pytest
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -n 2 --dist loadfile
+
+# The type stub and the docs' table of settings.
+generated: $(INSTALLED)
+	$(VENV)/bin/python tests/generated.py
 
 # Needs Linux and micromamba.
 test-remote: $(INSTALLED)
@@ -35,7 +39,7 @@ bench: $(INSTALLED) .venv-lens/.installed
 	$(VENV)/bin/python benchmarks/precision.py
 
 bench-remote: $(INSTALLED)
-	bash tests/remote/with_server.sh env -u PYTHONSAFEPATH python benchmarks/remote.py
+	bash tests/remote/with_server.sh --model HuggingFaceTB/SmolLM2-135M-Instruct env -u PYTHONSAFEPATH python benchmarks/remote.py
 
 # TransformerLens has requirements of its own, so it gets an environment of its own.
 .venv-lens/.installed:

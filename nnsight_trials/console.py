@@ -21,6 +21,7 @@ stderr = Console(
     force_terminal=False if NOTEBOOK else None,
 )
 said: set[str] = set()
+_held: list[list[str]] = []  # the preambles of each command that is `holding` them
 LOG_SECONDS = 30
 REDRAW_SECONDS = 0.25  # Jupyter drops output that comes too fast
 Show = Callable[[int, str], None]  # takes the count so far, and a note
@@ -39,6 +40,29 @@ def notice(message: str, once: bool = False) -> None:
         said.add(message)
 
 
+def preamble(message: str) -> None:
+    """A notice that a command keeps back until its work starts, so that bad input still gets just one line."""
+    if _held:
+        _held[-1].append(message)
+    else:
+        notice(message, once=True)
+
+
+@contextmanager
+def holding() -> Iterator[None]:
+    _held.append([])
+    try:
+        yield
+        release()
+    finally:
+        _held.clear()
+
+
+def release() -> None:
+    for message in _held.pop() if _held else ():
+        notice(message, once=True)
+
+
 def warn(*alike: str) -> None:
     """Of several warnings of one kind, such as one per file, print the first and count the rest."""
     if distinct := list(dict.fromkeys(alike)):
@@ -51,6 +75,7 @@ def progress(
     label: str, total: int, done: int = 0, unit: str = "trials", shown: bool = True
 ) -> Iterator[Callable[..., None]]:
     """Yield `advance(count, note="")`. With neither terminal nor notebook, log a line now and then."""
+    release()
     drawn = in_notebook if NOTEBOOK else in_terminal if stderr.is_terminal else in_log
     started, completed = time.monotonic(), done
     with drawn(printable(label), total, done) if shown else nullcontext(lambda *_: None) as show:

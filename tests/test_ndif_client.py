@@ -309,6 +309,6 @@ def test_a_missing_key_and_a_server_that_is_down(server, monkeypatch):
 def test_a_dry_run_counts_jobs_without_a_server(cli, llama, monkeypatch):
     monkeypatch.setattr(engine, "find_subject", lambda *_: llama[0])
     assert (
-        "2,000 trials, 2,000 to do, in 5 jobs"
+        "2,000 trials, 2,000 to do, in at least 5 jobs"
         in cli("run", "--model", "tiny-llama", "--task", "localise", "--remote", "--dry-run")[1]
     )

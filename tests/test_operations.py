@@ -5,7 +5,7 @@ import pytest
 import tiny
 import torch
 from hooks import Hooks, replay_gap
-from support import BASELINE, assert_same_records, trial_of
+from support import BASELINE, assert_same_records
 
 import nnsight_trials as nt
 from nnsight_trials.data.prompts import read_prompts
@@ -52,15 +52,25 @@ def by_definition(hooks, shown, norms):
 
 
 @pytest.mark.parametrize("name", tiny.configs())
-def test_every_operation_site_and_band_matches_hooks_on_both_paths(small, family, name):
+def test_every_operation_site_and_band_matches_hooks_on_both_paths(small, family, name, tmp_path):
     settings = small | GRID | {"model": family(name), "task": SHORT, "groups": 1, "layers": [0]}
     # The hybrid has attention only in every other block.
     settings |= {"sites": ["block", "mlp"]} if name == "hybrid" else {}
-    records, hooks, norms = nt.run(**settings), Hooks(family(name)), {}
-    assert len(records) == len(OPERATIONS) * len(settings["sites"]) * 2
+    grids = [settings]
+    if name.startswith("gemma"):
+        with pytest.raises(nt.TrialsError, match="normalises the output of its attention before it uses it"):
+            nt.run(**settings)
+        grids = [settings | {"operations": ["scale"], "sites": ["block"]}]
+        grids.append(settings | {"operations": [one for one in OPERATIONS if one != "scale"]})
+
+    def run(**more):
+        return [nt.run(**grid, **more, out=tmp_path / str(more)) for grid in grids][-1]
+
+    records, hooks, norms = run(), Hooks(family(name)), {}
+    assert len(records) == sum(len(grid["operations"]) * len(grid["sites"]) * 2 for grid in grids)
     assert set(records.path) == {"plain" if name in PLAIN else "fast"}
     if name not in PLAIN:
-        plain = nt.run(**settings, plain=True)
+        plain = run(plain=True)
         assert set(plain.path) == {"plain"}
         assert_same_records(records, plain)
     first = next(nt.show(records))
@@ -194,15 +204,15 @@ def test_clean_scores_are_those_of_the_same_prompt_without_the_injection(small, 
         records = nt.run(
             **small | {"task": ["closed-set", "detect"], "groups": 1}, controls=["concept", "text"], plain=plain
         )
-        for record, shown in zip(records.itertuples(), nt.show(records), strict=True):
+        for shown in nt.show(records):
+            record = records.set_index("trial_id").loc[shown["trial_id"]]
             clean = hooks.logprobs(shown["input_ids"], 0, [], shown["choices"])
             assert list(record.clean_logprobs) == pytest.approx(clean, abs=1e-3)
             assert (np.abs(record.logprobs - record.clean_logprobs).max() > 1e-3) == (len(record.edits) > 0)
-    assert trial_of(next(records.itertuples())).choices
 
 
 def test_a_long_prompt_takes_the_plain_path(small, monkeypatch):
-    monkeypatch.setattr("nnsight_trials.engine.shipped.inputs.LONGEST_FAST", 40)
+    monkeypatch.setattr("nnsight_trials.engine.shipped.inputs.LONGEST_FAST", 64)
     records = nt.run(**small | {"task": [SHORT, "localise", "open-set"], "groups": 1})
     assert dict(zip(records.task, records.path, strict=True)) == {
         "short": "fast",

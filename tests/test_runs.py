@@ -16,7 +16,7 @@ import torch
 from support import assert_same_records, flags
 
 import nnsight_trials as nt
-from nnsight_trials.engine.shipped import scoring
+from nnsight_trials.engine.shipped import contexts, tree
 from nnsight_trials.records.folder import writing
 from nnsight_trials.sweep import execution
 
@@ -173,13 +173,12 @@ def test_several_models_and_fractions_of_depth(small, family):
 
 
 def test_out_of_memory_shrinks_the_batch_and_goes_on(grid, unbroken, monkeypatch, capsys):
-    def cramped(model, batch):
-        if batch["inputs"]["input_ids"].shape[1] > 150:
+    def cramped(model, inputs, *more, **named):
+        if len(more) > 2 and inputs["input_ids"].shape[1] > 150:  # an injected pass, which can shrink
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return score(model, batch)
+        return contexts.forward(model, inputs, *more, **named)
 
-    score = scoring.score
-    monkeypatch.setattr(scoring, "score", cramped)
+    monkeypatch.setattr(tree, "forward", cramped)
     assert_same_records(nt.run(**grid), unbroken)
     assert "Out of memory. Going on" in capsys.readouterr().err
 
@@ -191,17 +190,17 @@ def test_non_finite_scores_raise_and_name_the_cell(small, task):
 
 
 def test_memory_is_flat_over_many_traces(small, monkeypatch):
-    calls, counts, score = iter(range(10**6)), [], scoring.score
+    calls, counts = iter(range(10**6)), []
 
-    def counted(model, batch):
+    def counted(*given, **named):
         if next(calls) in (50, 250):
             gc.collect()
             counts.append(sum(type(found) is torch.Tensor for found in gc.get_objects()))
-        found = score(model, batch)
-        assert not found["logits"].requires_grad
+        found = contexts.forward(*given, **named)
+        assert not found["result"].logits.requires_grad
         return found
 
-    monkeypatch.setattr(scoring, "score", counted)
+    monkeypatch.setattr(tree, "forward", counted)
     nt.run(**small | {"groups": 52}, batch_tokens=1, job_trials=5)
     assert counts[1] <= counts[0] + 10
 

@@ -14,7 +14,7 @@ from support import BASELINE, materials
 import nnsight_trials as nt
 from nnsight_trials.data.prompts import read_prompts
 from nnsight_trials.interventions import extraction
-from nnsight_trials.interventions.controls import control_directions
+from nnsight_trials.interventions.controls import find_control
 from nnsight_trials.interventions.health import health
 
 WIDTHS, SEEDS, ANGLES = st.integers(8, 4096), st.integers(0, 10**6), st.sampled_from([22.5, 45])
@@ -52,7 +52,7 @@ def calibration_kl(hooks, layer, vector):
 @given(SEEDS, WIDTHS, ANGLES)
 def test_an_angle_control_keeps_the_norm_and_the_angle(seed, width, degrees):
     [vector] = some_vectors(seed, 1, width)
-    [tilted] = control_directions(f"angle-{degrees:g}", ["a"], [vector], seed)
+    [tilted] = find_control(f"angle-{degrees:g}").directions(["a"], [vector], seed)
     assert np.linalg.norm(tilted) / np.linalg.norm(vector) == pytest.approx(1, abs=1e-5)
     assert cosine(tilted, vector) == pytest.approx(math.cos(math.radians(degrees)), abs=1e-5)
 
@@ -60,7 +60,7 @@ def test_an_angle_control_keeps_the_norm_and_the_angle(seed, width, degrees):
 @given(SEEDS, WIDTHS, ANGLES)
 def test_a_geometry_control_has_four_at_one_angle_and_a_fifth_orthogonal(seed, width, degrees):
     vectors = some_vectors(seed, 5, width)
-    found = control_directions(f"geometry-{degrees:g}", list("aaaab"), vectors, seed)
+    found = find_control(f"geometry-{degrees:g}").directions(list("aaaab"), vectors, seed)
     wanted = np.pad(np.full((4, 4), math.cos(math.radians(degrees))), (0, 1))
     np.fill_diagonal(wanted, 1)
     np.testing.assert_allclose([[cosine(a, b) for a in found] for b in found], wanted, atol=1e-5)

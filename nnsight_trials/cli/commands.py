@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import sys
 from pathlib import Path
@@ -11,15 +12,17 @@ import typer
 
 import nnsight_trials as library
 
-from ..console import notice
+from ..console import holding, notice
 from ..errors import TrialsError
-from ..settings import Check, Sweep, settle
+from ..settings import Check, Confirm, Sweep, settle
 from ..studies import STUDIES, Study
 from . import display
 from .flags import with_settings
 
 app = typer.Typer(help=library.__doc__, add_completion=False, pretty_exceptions_enable=False)
 SHOWN_TRIALS = 5
+FINDABLE = ["task", "rise in accuracy", "shift, in standard deviations between groups"]
+CONFIRMED = ["task", "layer", "strength", "metric", "explored", "estimate", "ci_low", "ci_high", "p_holm", "verdict"]
 INTERRUPTED = 130  # what typer makes of Ctrl-C
 
 Config = Annotated[Path | None, typer.Argument(help="A TOML file of settings, which flags override.")]
@@ -57,14 +60,37 @@ def run(
         for plan in library.dry_run(config, out=out, **settings).itertuples():
             jobs = f", in at least {plan.jobs:,} jobs besides the survey and the vectors" if sweep.remote else ""
             display.line(f"{plan.model}, layers {plan.layers}: {plan.trials:,} trials, {plan.to_do:,} to do{jobs}.")
+            display.line("Four times in five, it would find these effects in one cell (a dash means none):")
+            display.table(FINDABLE, [(task, *sizes(**found)) for task, found in plan.could_find.items()])
             display.line(f"A sample prompt:\n{plan.prompt}")
         return
     if out is None:
         raise TrialsError("Give --out, the folder for this run, or --dry-run.")
     from ..commands.run import sweep_into
 
-    sweep_into(sweep, out)
+    sweep_into(sweep, out.expanduser())
     finish(out, no_report)
+
+
+def sizes(rise: float, shift: float) -> tuple[str, str]:
+    return "-" if math.isnan(rise) else f"{100 * rise:.0f} points", "-" if math.isnan(shift) else f"{shift:.2g}"
+
+
+@app.command()
+@with_settings(Confirm)
+def confirm(
+    source: Annotated[str, typer.Argument(help="A run folder.")],
+    out: Annotated[Path | None, typer.Option(help="By default, SOURCE/confirm. The same command resumes it.")] = None,
+    no_report: NoReport = False,
+    **settings: Any,
+) -> None:
+    """Test a run's findings on concepts and sentences that it did not use."""
+    verdicts = library.confirm(source, out=out, **settings)
+    display.frame(verdicts[CONFIRMED])
+    if not (out or no_report):
+        display.line(f"The run's report, with these verdicts: {library.report(source)}")
+    else:
+        finish(Path(verdicts.attrs["folder"]), no_report)
 
 
 @app.command()
@@ -164,7 +190,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not know a model's characters
     try:
-        status = app(sys.argv[1:] or ["--help"], standalone_mode=False)
+        with holding():
+            status = app(sys.argv[1:] or ["--help"], standalone_mode=False)
     except (TrialsError, OSError, typer.TyperException) as error:
         if os.environ.get("NNSIGHT_TRIALS_DEBUG"):
             raise

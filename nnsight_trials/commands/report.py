@@ -7,7 +7,7 @@ from ..atlas.drawings import rendering
 from ..atlas.listing import PAGE, inputs, still_true
 from ..console import notice
 from ..errors import TrialsError
-from ..records.load import Source, locate
+from ..records.load import Source, locate, with_confirmations
 from ..studies import STUDIES
 
 
@@ -25,7 +25,7 @@ def report(*sources: Source, out: str | Path | None = None) -> Path:
     typed = [source for source in sources if isinstance(source, str | Path)]
     given = typed if len(typed) == len(folders) else list(folders)
     names = [Path(source).name if Path(source).is_absolute() else str(source) for source in given]
-    made_from = inputs(folders, names)
+    made_from = inputs(with_confirmations(folders), names)
     for line in still_true(target, made_from) or made(folders, names, target, made_from):
         notice(line)
     return target / PAGE
@@ -37,11 +37,17 @@ def made(folders: list[Path], names: list[str], target: Path, made_from: str) ->
             renderer.start()
         # A report that is still true never waits for these, and the renderer starts up meanwhile.
         from ..analysis.style import drawing
-        from ..atlas import sweeps
+        from ..atlas import ablations, confirmations, sweeps
         from ..atlas.report import write_report
         from ..atlas.section import Stored
 
         stored = Stored(folders, names)
         with drawing(stored.subjects):
             studied = (section for study in STUDIES.values() for section in study.sections(stored))
-            return write_report(chain(studied, sweeps.sections(stored)), stored, target, renderer, made_from)
+            return write_report(
+                chain(studied, *(part.sections(stored) for part in (confirmations, sweeps, ablations))),
+                stored,
+                target,
+                renderer,
+                made_from,
+            )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..console import notice, warn
+from ..console import preamble, warn
 from ..errors import TrialsError
 from .pairs import Pairs, read_pairs
 from .sources import Source, Text, load
@@ -72,7 +72,7 @@ def locate(kind: str, source: str) -> Path:
 def _announce(source: Any, what: str, count: int, items: Sequence[str], shown: int = 3) -> None:
     origin = source if isinstance(source, str | Path) else f"your {type(source).__name__}"
     sample = "" if _is_built_in(source) else f": {sample_of(items, shown)}"
-    notice(f"Read {count:,} {what} from {origin}{sample}.", once=True)
+    preamble(f"Read {count:,} {what} from {origin}{sample}.")
 
 
 def read_concepts(given: Any, kind: str = "concepts") -> Bank:

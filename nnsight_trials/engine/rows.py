@@ -32,6 +32,7 @@ class Row(TypedDict, total=False):
     seed: int  # for sampling
     read: Tokens  # the positions that readouts cover
     labels: dict[str, Tokens]  # for the lens: each label's one-token spellings
+    forms: dict[str, list[Tokens]]  # for patching: each label's spellings, of any length
     watch: dict[str, str]  # for the cosine: each concept's key in `Options.directions`, a vector per read layer
 
 

@@ -6,18 +6,23 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from ..engine.rows import Primitive
+from ..engine.engine import Engine
+from ..engine.rows import Place, Primitive
 from ..engine.shipped.draws import MOST_DROPPED
+from ..engine.shipped.rescaling import notice_of_size
 from ..errors import TrialsError
 from ..parts import Part, called, failed, find_part
 from .changes import Change, Target
 from .directions import Direction
+
+UNNOTICED = 0.05
 
 
 @dataclass(frozen=True)
 class Operation(Part):
     needs_vector: bool = True  # without one, there is nothing for a control to stand in for
     neutral: float = 0.0  # the strength that changes nothing
+    rescales: bool = False  # whether it changes the output's size alone
     series: tuple[float, ...] = ()  # strengths to calibrate, if the dose does not give their units
 
 
@@ -73,6 +78,7 @@ OPERATIONS = {
             "The operation scale multiplied the output by the strength.",
             needs_vector=False,
             neutral=1,
+            rescales=True,
             series=(0, 0.5, 0.8, 1.25, 2, 4),
         ),
         Operation(
@@ -88,6 +94,18 @@ OPERATIONS = {
 
 def find_operation(given: Any) -> Operation:
     return find_part(Operation, given, OPERATIONS, "target")
+
+
+def refuse_undone(operation: Operation, places: list[Place], engine: Engine) -> None:
+    """Gemma and OLMo 2 normalise what attention and the MLP give, so a null there would mean nothing."""
+    inner = list({site: (layer, site) for layer, site in places if site != "block"}.values())
+    rows = [{"place": place, "ids": engine.probe_text} for place in inner if operation.rescales]
+    for (_, site), noticed in zip(inner, engine.gather(notice_of_size, rows) if rows else [], strict=False):
+        if noticed < UNNOTICED:
+            raise TrialsError(
+                f"{engine.subject.name} normalises the output of its {site} before it uses it, which undoes the "
+                f"operation {operation.name}. Choose another operation, or --site block."
+            )
 
 
 class Step(NamedTuple):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..checksums import write_tensors
-from ..console import notice, warn
+from ..console import preamble, warn
 from ..data.sources import descend, no_key, split_key
 from ..data.text import MAX_ITEMS, sample_of
 from ..engine.adapters import bare_name
@@ -230,6 +230,6 @@ def _announce(name: object, found: dict[str, dict[int | None, np.ndarray]]) -> N
     blocks = sorted({layer for held in found.values() for layer in held if layer is not None and layer >= 0})
     listed = f"{blocks[0]} to {blocks[-1]}" if len(blocks) > 4 else ", ".join(map(str, blocks))
     where = f"at the output of block{'s' * (len(blocks) > 1)} {listed}" if blocks else "each for every layer"
-    notice(f"Read {len(found):,} concepts' vectors from {name}, {where}: {sample_of(list(found))}.", once=True)
+    preamble(f"Read {len(found):,} concepts' vectors from {name}, {where}: {sample_of(list(found))}.")
     if not blocks and len(found) > 1 and len(stems := {re.sub(r"\d+", "N", concept) for concept in found}) == 1:
         warn(f"the concepts of {name} differ only in a number ({stems.pop()}). If it is a layer, write it as layer_N.")

@@ -20,6 +20,7 @@ from .schema import SCHEMA
 from .shards import read_shard, shards
 
 Source: TypeAlias = str | Path | pd.DataFrame
+NESTED = "confirm"  # where a run keeps its confirmation
 HUB_ID = re.compile(r"(?:hf://datasets/|hf:)?([\w-][\w.-]*/[\w.-]+)")
 
 
@@ -147,3 +148,10 @@ def load(*sources: Source, columns: Sequence[str] | None = None) -> pd.DataFrame
     places = [str(folder.absolute()) for folder in folders]
     frame.attrs = {"trials": len(frame)} | ({"folder": places[0]} if len(places) == 1 else {"folders": places})
     return frame
+
+
+def with_confirmations(folders: Sequence[Path]) -> list[Path]:
+    """The folders, then the confirmations that lie inside them."""
+    given = {folder.resolve() for folder in folders}
+    nested = [folder / NESTED for folder in folders if (folder / NESTED / MANIFEST).is_file()]
+    return [*folders, *(folder for folder in nested if folder.resolve() not in given)]

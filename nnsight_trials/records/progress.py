@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-SWEEP = ("model", "revision", "adapter_hash", "setup", "recipe", "seed")
+SWEEP = ("model", "revision", "adapter_hash", "ablated", "setup", "recipe", "seed")
 AXES = ("layer", "strength", "control", "wording", "operation", "site", "band")
 CELL = [*SWEEP, "task", "task_hash", *AXES]
 COLUMNS = [*CELL, "group", "group_size"]
@@ -30,7 +30,7 @@ def audited(run: Run, cells: list[Cell]) -> Run:
     sweeps, short = {}, []
     for name, sweep in run["sweeps"].items():
         facts = {"revision": run["models"][sweep["model"]]["revision"]}
-        facts |= {"adapter_hash": run["claims"].get(f"{sweep['part']}: adapter")} | sweep
+        facts |= {"ablated": None, "adapter_hash": run["claims"].get(f"{sweep['part']}: adapter")} | sweep
         own, tasks = _among(cells, {key: [facts[key]] for key in SWEEP}), {}
         for task, held in sweep["tasks"].items():
             tasks[task] = _among(own, {"task": [task]} | {key: [held[key]] for key in held.keys() & {"task_hash"}})

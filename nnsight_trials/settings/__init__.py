@@ -2,6 +2,6 @@
 
 from .fields import flag
 from .reading import PRESETS, File, settle
-from .shared import COMMANDS, SIX_TASKS, Check, Setup, Sweep
+from .shared import COMMANDS, SIX_TASKS, Check, Confirm, Setup, Sweep
 
-__all__ = ["COMMANDS", "PRESETS", "SIX_TASKS", "Check", "File", "Setup", "Sweep", "flag", "settle"]
+__all__ = ["COMMANDS", "PRESETS", "SIX_TASKS", "Check", "Confirm", "File", "Setup", "Sweep", "flag", "settle"]

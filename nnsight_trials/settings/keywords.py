@@ -1,6 +1,7 @@
 """A function's keywords and their documentation, from its settings."""
 
 import inspect
+import textwrap
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -61,7 +62,8 @@ def takes(kind: type[Setup]) -> Callable[[F], F]:
             for one in found
         ]
         function.__signature__ = signature.replace(parameters=[*own, *added])
-        lines = [f"    {one.name}: {one.text}" + f" Default: {one.default}." * bool(one.default) for one in found]
+        lines = [f"{one.name}: {one.text}" + f" Default: {one.default}." * bool(one.default) for one in found]
+        lines = [textwrap.fill(line, 112, initial_indent="    ", subsequent_indent="        ") for line in lines]
         function.__doc__ = "\n".join([inspect.cleandoc(function.__doc__), "", "Args:", *lines])
         return function
 

@@ -10,6 +10,7 @@ from .fields import (
     About,
     AnyNumber,
     Count,
+    Layer,
     LayerList,
     Many,
     PathText,
@@ -58,7 +59,7 @@ class Setup(BaseModel):
     """How the model runs, and what its vectors and trials are made from. Every command takes these."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
-    command: ClassVar[str]
+    command: ClassVar[str] = ""
 
     dose: Dose = "raw"
     seed: Annotated[Seed, About("Seeds the stimuli and every random draw.", "int")] = 0
@@ -70,7 +71,7 @@ class Setup(BaseModel):
         None
     )
 
-    concepts: Annotated[Source, material("The concepts to inject: a file or, in Python, a list.")] = None
+    concepts: Annotated[Source, material("The concepts to inject: a file, FILE#KEY or, in Python, a list.")] = None
     baseline: Annotated[Source, material("The words that the six-task recipe subtracts.")] = "builtin:study"
     sentences: Annotated[Source, material("The neutral sentences that carry injections.")] = "builtin:test"
     prompts: Annotated[Source, material("A TOML file that overrides built-in prompts.", "Prompts")] = None
@@ -124,6 +125,7 @@ OPERATIONS = "add, noise, dropout, scale, ablate, or your own."
 SITES = "Whose output is edited: block, attention or mlp."
 BANDS = "Edit this many consecutive layers, from the layer on."
 WORDINGS = "original, prefilled, explained, irrelevant, or a prompts file."
+ABLATE = "Also run everything with this direction projected out of every block: contrast pairs, or vectors."
 CONTROLS = "concept, angle-22.5, angle-45, geometry-22.5, geometry-45, random, random-kl, text, or your own."
 
 
@@ -142,12 +144,39 @@ class Sweep(Setup):
     bands: Annotated[Many[Count], About(BANDS, "Many[int]", repeats=True)] = [1]
     readouts: Annotated[AnyNumber[Source], part("Also measure: lens, cosine, or your own.", "Many[Part]")] = []
     read_layers: Annotated[LayerList | None, About("The layers of the readouts. By default all.", "Numbers")] = None
+    ablate: Annotated[Source, material(ABLATE, "Items | Vectors")] = None
+    ablate_layer: Annotated[
+        Layer | None, About("The block whose direction is ablated everywhere. By default each loses its own.", "float")
+    ] = None
 
     @model_validator(mode="after")
     def _reachable_kl(self) -> Self:
         if self.dose == "kl" and min(self.strengths) < 0:
             raise ValueError("under the kl dose a strength is a KL in nats, so it cannot be negative")
+        if self.ablate is None and self.ablate_layer is not None:
+            raise ValueError("`ablate_layer` needs `ablate`, the direction to project out")
         return self
+
+
+AS_BEFORE = "Needed only if the run's were Python values, or have moved."
+
+
+class Confirm(Setup):
+    """Whatever is not given is taken from the run, and not from these defaults."""
+
+    command = "confirm"
+
+    models: Annotated[AnyNumber[Source], part(f"The run's model. {AS_BEFORE}", "Subjects")] = []
+    tasks: Annotated[AnyNumber[Source], part("Test only these tasks.", "Many[Task | Name]")] = []
+    groups: Annotated[
+        int | None, Field(ge=1, le=MAX_GROUPS), About("Groups per cell. By default the run's, and 12 at least.", "int")
+    ] = None
+    concepts: Annotated[Source, material("Concepts to test on. Those that the run used are left out.")] = None
+    sentences: Annotated[Source, material("Sentences to test on. Those that the run used are left out.")] = None
+    controls: Annotated[AnyNumber[Source], part("Controls to run too. By default the run's.", "Many[Part]")] = []
+    operations: Annotated[AnyNumber[Source], part(f"The run's operations. {AS_BEFORE}", "Many[Part]")] = []
+    wordings: Annotated[AnyNumber[Source], part(f"The run's wordings. {AS_BEFORE}", "Many[Name]")] = []
+    ablate: Annotated[Source, material(f"The run's ablated direction. {AS_BEFORE}", "Items | Vectors")] = None
 
 
 class Check(Setup):

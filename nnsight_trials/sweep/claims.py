@@ -19,6 +19,7 @@ def of(plan: Plan) -> dict[str, Any]:
     own = {"seed": config.seed, "adapter": adapter and adapter.content, **plan.inputs.identity}
     own |= {"adapter's config": adapter and adapter.settings, f"prompt format for {subject.name}": subject.framing}
     own |= {f"definition of the {part}": code for part, code in plan.grid.own_parts().items()}
+    own["ablated direction"] = plan.ablation and plan.ablation.identity
     # A server's dtype is known only once it has run something.
     dtype = plan.engine.survey.stream.get("dtype") or (None if config.remote else placement(config, subject)[1])
     return {
@@ -85,6 +86,7 @@ def commit(plan: Plan, folder: RunFolder, tasks: set[str]) -> dict[str, str | No
         sweep = manifest["sweeps"].setdefault(name(plan), {"tasks": {}})
         sweep |= {"model": engine.subject.name, "part": plan.part, "recipe": plan.inputs.recipe, "dose": config.dose}
         sweep |= {"seed": config.seed, "setup": plan.setup, "temperature": config.temperature, "study": plan.study}
+        sweep["ablated"] = plan.ablation and plan.ablation.name
         sweep["methods"] = list(dict.fromkeys([*sweep.get("methods", []), *plan.methods()]))
         fast = [layer for layer, site in engine.survey.fast_places if site == "block"]
         grid = {"layers": plan.layers, "strengths": config.strengths, "controls": list(plan.grid.controls)}
@@ -100,4 +102,5 @@ def commit(plan: Plan, folder: RunFolder, tasks: set[str]) -> dict[str, str | No
             held |= {"planned": with_plan(held.get("planned", []), conditions, config.groups)}
             held |= {"readouts": plan.grid.measured()}
             held |= {"description": task.description, "caveat": task.caveat, "ranks": task.ranks}
+            held["gauge"] = getattr(task, "gauge", False)
         return {task: sweep["tasks"][task]["task_hash"] for task in tasks}

@@ -21,6 +21,7 @@ from ..tasks.task import Task
 from ..trial import Condition, Injection, Trial
 from .grid import Grid
 from .inputs import prompts_of, read_inputs
+from .standing import find_ablation
 
 
 class Planned(NamedTuple):
@@ -46,12 +47,16 @@ class Plan:
         self.drawn_as_in_format_1: set[str] = set()  # tasks whose stored trials need `repeats_first_concept`
         for task in self.tasks:
             check_bank(task.name, task.grade, list(self.inputs.materials.bank))
-        self.identity = digest(self.inputs.identity)
+        self.ablation = find_ablation(config, engine)
+        self.identity = digest(self.inputs.identity, *([self.ablation.identity] if self.ablation else []))
         # The recipe has a column of its own, so that runs which differ only in it can be told.
         self.setup = digest(self.inputs.identity | {"recipe": None})
         self.conditions = {task.name: self.grid.conditions(task, self.draw(task, 0)) for task in self.tasks}
         if not any(self.conditions.values()):
             raise TrialsError("None of these controls applies to these tasks. Add the control `concept`.")
+        stands = self.ablation or getattr(self.inputs.adapter, "added", None)
+        if stands and (own := [task.name for task in self.tasks if task.context]):
+            raise TrialsError(f"The task {own[0]} has a context of its own, so it takes no ablation or trained vector.")
 
     def materials(self, task: Task, wording: str | None = None) -> Materials:
         prompts = self.grid.wordings[wording].prompts if wording else self.inputs.materials.prompts
@@ -64,7 +69,7 @@ class Plan:
         return [self.grid.wordings[wording].applied(trial) for trial in trials] if wording else trials
 
     def methods(self) -> list[str]:
-        return [*self.grid.methods(), *self.inputs.methods]
+        return [*self.grid.methods(), *self.inputs.methods, *([self.ablation.method] if self.ablation else [])]
 
     def max_new_tokens(self, task: Task) -> int:
         return self.config.max_new_tokens or task.max_new_tokens

@@ -8,17 +8,18 @@ import numpy as np
 from ..engine.job import Job
 from ..engine.rows import Row
 from ..engine.shipped.generation import generate_rows
-from ..engine.shipped.scoring import score_rows
 from ..engine.tokens import Answers, Prompt, answers, check_length, encode
 from ..interventions.controls import written
 from ..interventions.directions import Direction, tensors
 from ..interventions.doses import Dose, Doser, Made, Size
-from ..interventions.readouts import try_out
+from ..interventions.operations import refuse_undone
+from ..interventions.readouts import scoring_job, try_out
 from ..storage import digest
 from ..tasks.task import Task
 from ..trial import Injection, MatchedTrial
 from .inputs import concept_vectors
 from .plan import Plan, Planned
+from .standing import Standing, standing_edits
 
 
 class Injected(NamedTuple):
@@ -35,11 +36,13 @@ class Request(NamedTuple):
     answers: Answers | None
     injected: list[Injected]
     row: Row
+    standing: Standing
 
     @property
     def directions(self) -> list[Direction]:
         """Those that a record names, and so must be stored."""
-        return [direction for one in self.injected for _, direction in one.made if direction.vector is not None]
+        own = [direction for one in self.injected for _, direction in one.made if direction.vector is not None]
+        return [*own, *(direction for *_, direction in self.standing)]
 
 
 class Requests:
@@ -51,8 +54,11 @@ class Requests:
         self._vectors: dict[int, dict[str, Direction]] = {}
         self._watched: dict[str, Direction] = {}
         self._engine.prepare(self._grid.places)
+        for operation in self._grid.operations.values():
+            refuse_undone(operation, self._grid.places, self._engine)
         for readout in self._grid.readouts.values():
             try_out(readout, self._engine)
+        self._standing = standing_edits(plan.inputs.adapter, plan.ablation)
         self._watching = any(readout.needs_vectors for readout in self._grid.readouts.values())
         needed = any(operation.needs_vector for operation in self._grid.operations.values())
         self._fetch([*self._grid.edited * needed, *self._grid.read_layers * self._watching])
@@ -134,13 +140,14 @@ class Requests:
             row["seed"] = int(sampling[:7], 16) if config.temperature else 0
         if self._grid.readouts:
             row.update(self._to_read(planned, prompt, found))
-        return Request(planned, prompt, found, injected, row)
+        return Request(planned, prompt, found, injected, row, self._standing)
 
     def _to_read(self, planned: Planned, prompt: Prompt, found: Answers | None) -> Row:
         forms = found.forms if found else {}
         single = {label: tuple(form[0] for form in own if len(form) == 1) for label, own in forms.items()}
         return {
             "read": prompt.positions(Injection("", planned.trial.read)) if planned.trial.read else (),
+            "forms": forms,
             "labels": {label: tokens for label, tokens in single.items() if tokens},
             "watch": {concept: self._watch(concept).key for concept in planned.watched if self._watching},
         }
@@ -157,7 +164,7 @@ class Requests:
         for request in self.of(task, chunk):
             merged.setdefault(repr(request.row), []).append(request)
         size = self._plan.config.job_trials
-        for function, scored in ((score_rows, True), (generate_rows, False)):
+        for function, scored in ((scoring_job(self._grid.readouts.values()), True), (generate_rows, False)):
             alike = [same for same in merged.values() if (same[0].answers is not None) == scored]
             for start in range(0, len(alike), size):
                 part = alike[start : start + size]
@@ -168,6 +175,7 @@ class Requests:
                     [(task, same) for same in part],
                     self._plan.inputs.adapter,
                     directions=tensors([*watched, *(one for same in part for one in same[0].directions)]),
+                    standing=[edit for _, edit, _ in self._standing],
                     context=task.context,
                     readouts=self._grid.readings(task),
                     temperature=self._plan.config.temperature,

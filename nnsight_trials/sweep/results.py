@@ -10,6 +10,7 @@ from ..engine.tokens import Answers
 from ..errors import TrialsError
 from ..interventions.readouts import ACTIVATION
 from ..records.schema import stimulus
+from ..storage import digest
 from ..tasks.grading import grade_columns, label_of
 from ..tasks.registry import failure
 from ..tasks.task import Task
@@ -40,6 +41,7 @@ def record(plan: Plan, task: Task, request: Request, result: dict[str, Any]) -> 
 def asked(plan: Plan, task: Task, request: Request) -> dict[str, Any]:
     planned, trial = request.planned, request.planned.trial
     subject, adapter = plan.engine.subject, plan.inputs.adapter
+    own = plan.grid.own_code(planned.condition)
     chance = 1 / len(trial.choices) if trial.choices and trial.expected is not None else None
     return {
         "trial_id": planned.id,
@@ -52,7 +54,8 @@ def asked(plan: Plan, task: Task, request: Request) -> dict[str, Any]:
         "dose": plan.config.dose,
         "seed": plan.config.seed,
         "task": task.name,
-        "parts_hash": plan.grid.own_code(planned.condition),
+        "ablated": plan.ablation and plan.ablation.name,
+        "parts_hash": digest(own, plan.ablation.identity) if plan.ablation else own,
         "study": plan.study,
         "rival": task.rivals,
         "variant": trial.variant,
@@ -79,13 +82,17 @@ def edited(plan: Plan, task: Task, request: Request) -> dict[str, Any]:
     # The worst-matched injection speaks for the trial.
     solved = [one.size for one in request.injected if one.size.target_kl]
     worst = max(solved, key=lambda size: abs((size.matched_kl or 0) / (size.target_kl or 1) - 1), default=None)
+    everywhere = list(range(len(prompt.ids)))
     covered = [one.made[0][0]["positions"] for one in request.injected]
     return {
         "reachable": not edits or bool(task.context) or any(map(reaches, edits)),
         "target_kl": worst and worst.target_kl,
         "matched_kl": worst and worst.matched_kl,
         "highlights": [[prompt.offsets[positions[0]][0], prompt.offsets[positions[-1]][1]] for positions in covered],
-        "edits": [{"concept": one.concept, **edit} for one in request.injected for edit, _ in one.made],
+        "edits": [
+            *({"concept": name, **edit, "positions": everywhere} for name, edit, _ in request.standing),
+            *({"concept": one.concept, **edit} for one in request.injected for edit, _ in one.made),
+        ],
     }
 
 

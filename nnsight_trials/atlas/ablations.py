@@ -1,0 +1,89 @@
+"""What a standing ablation changes: the same trials, with a direction projected out of every block and without."""
+
+from collections.abc import Iterator
+
+import altair as alt
+import pandas as pd
+
+from ..analysis import compare
+from ..analysis.frame import SETTING, TASK, scorable
+from ..analysis.intervals import ALPHA
+from ..analysis.style import LAYERS, by_task, rule, styled, with_intervals
+from .findings import EXPLORATORY, at, named
+from .section import Finding, Section, Stored, Table
+
+INTRO = (
+    "Does a direction hide or carry the report? The same trials are run twice: as usual, and with the direction "
+    "removed from every block's output at every token, on clean trials too. A difference of zero means no change."
+)
+LEAD = ["subject", "task", *SETTING, "baseline_accuracy", "accuracy", "delta", "p_holm", "shift_delta", "shift_p_holm"]
+DIFFERENCE = {"": ["delta", "ci_low", "ci_high"], "shift_": ["shift_delta", "shift_delta_low", "shift_delta_high"]}
+SAME = ["model", "revision", "adapter_hash", "setup", "recipe"]
+
+
+def sections(stored: Stored) -> Iterator[Section]:
+    frame = scorable(stored.of("")) if len(stored.frame) else stored.frame
+    tables = [table for _, runs in frame.groupby(SAME) for table in comparisons(runs)] if len(frame) else []
+    if tables:
+        changes = pd.concat(tables, ignore_index=True)
+        concept = changes[changes.control == "concept"]
+        findings = [finding(rows, frame) for _, rows in concept.groupby(TASK)]
+        charts = {f"ablation{suffix}": chart(concept, prefix) for suffix, prefix in (("", ""), ("_shift", "shift_"))}
+        drawn = {name: one for name, one in charts.items() if one is not None}
+        yield Section("Standing ablation", INTRO, findings, charts=drawn, tables=[Table("ablation", changes, LEAD)])
+
+
+def comparisons(runs: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    usual = runs[runs.ablated == ""]
+    for _, rows in runs[runs.ablated != ""].groupby("subject"):
+        if len(shared := usual[usual.task.isin(rows.task) & usual.seed.isin(rows.seed)]):
+            yield compare(rows, shared).assign(ablated=rows.ablated.iloc[0])
+
+
+def finding(rows: pd.DataFrame, frame: pd.DataFrame) -> Finding:
+    by_accuracy, by_shift = rows[rows.p_holm < ALPHA], rows[rows.shift_p_holm < ALPHA]
+    first = rows.iloc[0]
+    lead = f"With {first.ablated} projected out of {first.baseline},"
+    if len(by_accuracy):
+        row = by_accuracy.loc[by_accuracy.delta.abs().idxmax()]
+        text = (
+            f"{lead} accuracy on {named(row)} goes from {row.baseline_accuracy:.0%} to {row.accuracy:.0%} "
+            f"{at(row.layer, row.strength)} (Holm p = {row.p_holm:.1g})."
+        )
+    elif len(by_shift):
+        row = by_shift.loc[by_shift.shift_delta.abs().idxmax()]
+        text = (
+            f"{lead} the shift on {named(row)} goes from {row.baseline_shift:.3g} to {row['shift']:.3g} nats "
+            f"{at(row.layer, row.strength)} (Holm p = {row.shift_p_holm:.1g}). Accuracy does not clearly change."
+        )
+    else:
+        row = rows.loc[rows.delta.abs().idxmax()]
+        text = (
+            f"{lead} nothing clearly changes on {named(row)}. In every cell, the change in accuracy lies between "
+            f"{100 * rows.ci_low.min():+.0f} and {100 * rows.ci_high.max():+.0f} points (95% intervals)."
+        )
+    changed = bool(len(by_accuracy) or len(by_shift))
+    cell = {name: [row[name]] for name in (*TASK, *SETTING, "control")} | {"subject": [row.subject, row.baseline]}
+    text += false_alarms(frame[frame[list(cell)].isin(cell).all(axis=1)], row)
+    text += " Ablate a random direction too, to see whether any damage would do this." * changed
+    title = f"Ablating {first.ablated} {'changes' if changed else 'does not clearly change'} {named(row)}"
+    return Finding(text, cell, 2 if changed else 5, EXPLORATORY, title)
+
+
+def false_alarms(trials: pd.DataFrame, row: pd.Series) -> str:
+    if (clean := trials[~trials.injected.astype(bool)]).empty:
+        return ""
+    wrong = 1 - clean.groupby("subject").hit.mean()
+    return f" There, wrong answers on clean trials go from {wrong[row.baseline]:.0%} to {wrong[row.subject]:.0%}."
+
+
+def chart(changes: pd.DataFrame, prefix: str) -> alt.FacetChart | None:
+    ends = dict(zip(DIFFERENCE[prefix], DIFFERENCE[""], strict=True))
+    if (rows := changes[[*TASK, *SETTING, *ends]].rename(columns=ends).dropna(subset="delta")).empty:
+        return None
+    colour = alt.Color("strength:O", scale=LAYERS)
+    base = alt.Chart().encode(x="layer:O", xOffset="strength:O", color=colour, detail="subject:N")
+    measure, axis = ("the shift, in nats", alt.Axis()) if prefix else ("accuracy", alt.Axis(format="%"))
+    panel = with_intervals(base, "y", "delta", "ablated − usual", axis=axis) + rule(alt.Chart(), y=alt.datum(0))
+    sized = panel.properties(width=200, height=140)
+    return styled(by_task(sized, rows), f"What the ablation does to {measure}", "Paired 95% intervals.")

@@ -1,0 +1,56 @@
+"""What a sweep would do, and what it could find."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..analysis.power import could_find
+from ..engine.tokens import encode
+from ..records.folder import NOTHING_DONE, RunFolder
+from ..settings import File, Sweep, settle
+from ..settings.keywords import takes
+from ..sweep import claims
+from ..sweep.plan import Plan
+from ..sweep.planning import plans_of
+from ..tasks.task import Task
+
+MOST_SIMULATED = 200  # groups; past this, what can be found shrinks with their square root
+
+
+@takes(Sweep)
+def dry_run(config: File = None, /, *, out: File = None, **settings: Any) -> pd.DataFrame:
+    """For each model, the trials, those still to do, their remote jobs and a sample prompt. No weights load.
+
+    `could_find` says, for each task, how small an effect in one cell the planned groups would find four times in five.
+    """
+    sweep = settle(Sweep, config, settings)
+    plans = plans_of(sweep, Path(out).expanduser() if out else None)
+    done = NOTHING_DONE
+    if out:
+        folder = RunFolder(Path(out).expanduser(), sweep.shard)
+        claims.check(plans, folder)
+        done = folder.done()
+    rows = []
+    for plan in plans:
+        total, (left, jobs) = plan.count()[0], plan.count(done)
+        prompt = encode(plan.engine.subject, plan.draw(plan.tasks[0], 0, next(iter(plan.grid.wordings)))[0]).text
+        sizes = {task.name: findable(plan, task) for task in plan.tasks if plan.conditions[task.name]}
+        rows.append((claims.name(plan), plan.layers, total, left, jobs, prompt, sizes))
+    return pd.DataFrame(rows, columns=["model", "layers", "trials", "to_do", "jobs", "prompt", "could_find"])
+
+
+def findable(plan: Plan, task: Task) -> dict[str, float]:
+    """A `rise` in accuracy, and a `shift` in standard deviations of the groups' shifts. NaN if none could be found."""
+    trials, groups = plan.draw(task, 0), min(plan.config.groups, MOST_SIMULATED)
+    if None in (expected := [trial.expected for trial in trials]):
+        return {"rise": math.nan, "shift": math.nan}
+    if all(plan.draw(task, group)[0].turns == trials[0].turns for group in (1, 2) if group < groups):
+        groups = min(groups, len(plan.inputs.materials.bank))  # only the concept differs, so groups repeat
+    choices, cells = len(trials[0].choices), len(plan.layers) * len(plan.grid.strengths)
+    reference = task.reference if task.reference is not None else 1 / choices if choices else None
+    grids = len({(name, *cell[3:]) for name, cells in plan.conditions.items() for cell in cells})
+    rise, shift = could_find(list(map(str, expected)), choices, reference, groups=groups, cells=cells, grids=grids)
+    shrink = math.sqrt(min(MOST_SIMULATED / plan.config.groups, 1)) if groups == MOST_SIMULATED else 1
+    return {"rise": rise * shrink, "shift": shift * shrink}

@@ -1,0 +1,129 @@
+"""A plan for one cell of a stored run: the same trials in kind, on concepts and sentences that it did not use."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..data.banks import pairs_of
+from ..engine.engine import Engine
+from ..errors import TrialsError
+from ..interventions.operations import find_operation
+from ..interventions.vector_files import read_vectors
+from ..records.manifest import read_manifest, runs_of
+from ..settings import Confirm, Sweep
+from ..settings.fields import checked
+from ..tasks.registry import find_task
+from ..trial import Condition
+from . import claims
+from .definitions import definition
+from .fresh import SPARE, fresh_concepts, fresh_sentences
+from .inputs import open_engine
+from .plan import Plan
+from .recall import is_lost, recalled, refuse_lost
+
+FEWEST_GROUPS = 12
+MATERIALS = ("concepts", "sentences")
+# Claims that follow from the materials, and so cannot be checked once those are lost. The dtype may differ.
+OF_MATERIALS = ("concept bank", "set of sentences")
+Settings = dict[str, Any]
+
+
+class Retests:
+    def __init__(self, config: Confirm, source: Path, used: pd.DataFrame, out: Path) -> None:
+        """`used` holds the prompts and the concepts of the run in `source`."""
+        self._source, self._used, self._out, self._study = source, used, out, config.command
+        self._given = {key: getattr(config, key) for key in config.model_fields_set}
+        self._engines: dict[Any, Engine] = {}
+
+    def plan(self, cell: dict[str, Any], part: str) -> Plan:
+        """From the first of the run's commands that is shown to give the cell's trials."""
+        differences = ["command"]
+        for before in recalled(self._source):
+            given = {key: value for key, value in self._given.items() if key not in (*MATERIALS, "seed", "groups")}
+            if not (settings := at_cell({**before, "shard": "0/1", **given}, cell)):
+                continue
+            refuse_lost({key: value for key, value in settings.items() if key not in MATERIALS}, Confirm)
+            for model in settings["models"]:
+                own = settings | {"models": [model]}
+                if (engine := self._engine(own)).subject.name != cell["model"]:
+                    differences.append("model")
+                    continue
+                fresh = Plan(checked(Sweep, own | self._fresh(own, engine, cell)), engine, part, self._study)
+                if not (found := self._differences(own, fresh, cell)):
+                    return fresh
+                differences += found
+        raise TrialsError(
+            f"The trials of {cell['task']} on {cell['model']} cannot be planned again, because the {differences[-1]} "
+            "is not what the run had. Give it as it was."
+        )
+
+    def _engine(self, settings: Settings) -> Engine:
+        [model] = settings["models"]
+        key = model if isinstance(model, str) else id(model), settings["adapter"], settings["revision"]
+        if key not in self._engines:
+            self._engines[key] = open_engine(model, checked(Sweep, settings), self._out)
+        return self._engines[key]
+
+    def _fresh(self, settings: Settings, engine: Engine, cell: dict[str, Any]) -> Settings:
+        """What is given; or what is left of the run's own materials, and then of the built-in lists.
+
+        An adapter may have been trained on those lists, and a user's own vectors cover only their own concepts.
+        """
+        spare = [] if settings["adapter"] else list(SPARE)
+        concepts, sentences = ([] if is_lost(settings[kind]) else [settings[kind]] for kind in MATERIALS)
+        concepts = [SPARE[0] if source is None else source for source in concepts] + spare
+        if settings["pairs"] is not None:
+            concepts = [list(pairs_of(settings["pairs"]))]
+        elif settings["vectors"] is not None:
+            held = read_vectors(settings["vectors"], settings["vector_layers"], engine.subject, [cell["layer"]])
+            concepts = [list(held[cell["layer"]])]
+        given = {kind: [self._given[kind]] for kind in MATERIALS if kind in self._given}
+        groups = self._given.get("groups") or max(settings["groups"], FEWEST_GROUPS)
+        return {
+            "concepts": fresh_concepts(given.get("concepts", concepts), self._used.concepts.explode().dropna(), groups),
+            "sentences": fresh_sentences(given.get("sentences", sentences + spare), self._used.prompt),
+            "groups": groups,
+            "seed": self._given.get("seed", cell["seed"] + 1),
+        }
+
+    def _differences(self, settings: Settings, fresh: Plan, cell: dict[str, Any]) -> list[str]:
+        """What a resume would refuse."""
+        run, sweep = next(
+            (run, sweep)
+            for run in runs_of(read_manifest(self._source))
+            for sweep in run["sweeps"].values()
+            if (sweep["model"], sweep["setup"], sweep["seed"]) == (cell["model"], cell["setup"], cell["seed"])
+            and cell["task"] in sweep["tasks"]
+            and bool(run["claims"].get(f"{sweep['part']}: ablated direction")) == bool(cell["ablated"])
+        )
+        lost = any(is_lost(settings[kind]) for kind in MATERIALS)
+        same = fresh.config.model_copy(update={"seed": cell["seed"]}) if lost else checked(Sweep, settings)
+        again = Plan(same, fresh.engine, sweep["part"])
+        [task], held = again.tasks, sweep["tasks"][cell["task"]]
+        found = [key.partition(": ")[2] for key, now in claims.of(again).items() if run["claims"].get(key, now) != now]
+        changed = held.get("task_hash") and held["code"] != definition(again, task)["code"]
+        if changed or (not lost and again.fingerprint(task, held["groups"]) != held["fingerprint"]):
+            found.append(f"definition of the task {task.name}")
+        return [what for what in found if not (what.startswith("dtype") or (lost and what in OF_MATERIALS))]
+
+
+def at_cell(settings: Settings, cell: dict[str, Any]) -> Settings | None:
+    """The run's grid, narrowed to one cell with its controls. None if the cell is not in it."""
+    found: Settings = {f"{axis}s": [cell[axis]] for axis in ("layer", "strength", "site", "band")}
+    found |= {"readouts": [], "read_layers": None} | ({} if cell["ablated"] else {"ablate": None, "ablate_layer": None})
+    found["controls"] = ["concept", *(one for one in settings["controls"] if one not in ("concept", "text"))]
+    for axis in ("task", "operation", "wording"):
+        held = settings.get(f"{axis}s") or [Condition._field_defaults[axis]]
+        if not (same := [one for one in held if cell[axis] in names_of(one, axis)]):
+            return None
+        found[f"{axis}s"] = same[:1]
+    return settings | found
+
+
+def names_of(given: Any, axis: str) -> list[str]:
+    if is_lost(given):
+        return [given.strip("<>").partition(" ")[2]]
+    if axis == "wording":
+        return [Path(given).stem, given.lower()]
+    return [(find_task(given) if axis == "task" else find_operation(given)).name]

@@ -1,0 +1,122 @@
+"""`confirm` tests what was written down, once, on materials that the run did not use."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import flags
+
+import nnsight_trials as nt
+from nnsight_trials.sweep import recall, results
+
+
+@pytest.fixture
+def subject(monkeypatch):
+    """Call it with a rule, and the model's scores move towards the right answer in the trials that the rule picks."""
+
+    def plant(rule):
+        def record(plan, task, request, result):
+            row = results.record(plan, task, request, result)
+            rng = np.random.default_rng(int(row["trial_id"], 16))
+            effect = 0.5 * (rule(row) and row["control"] == "concept") * (np.array(row["labels"]) == row["expected"])
+            clean = np.array([0, -5, -5, -5, -5.0])
+            moved = clean + effect + 0.05 * rng.standard_normal(5)
+            return row | {
+                "clean_logprobs": list(clean),
+                "logprobs": list(moved),
+                "answer": "1",
+                "correct": row["expected"] == "1",
+            }
+
+        monkeypatch.setattr("nnsight_trials.sweep.execution.record", record)
+
+    return plant
+
+
+@pytest.fixture
+def grid(small):
+    return {
+        "model": small["model"],
+        "baseline": small["baseline"],
+        "task": "localise",
+        "layers": [0, 1],
+        "strengths": [1],
+        "groups": 10,
+    }
+
+
+def test_a_real_effect_is_confirmed_on_fresh_materials_and_the_report_says_so(grid, subject, tmp_path, cli, no_weights):
+    subject(lambda row: row["layer"] == 1)
+    explored = nt.run(**grid, controls=["concept", "random"], out=tmp_path)
+    nt.report(tmp_path)
+    recall._remembered.clear()
+    status, printed, said = cli("confirm", tmp_path)
+    assert status == 0 and said.index("Hypothesis 1: on localise, at layer 1") < said.index("trials/s")
+    [verdict] = pd.read_csv(tmp_path / "report" / "tables" / "confirmation.csv").itertuples()
+    assert (verdict.metric, verdict.verdict, verdict.groups) == ("shift", "confirmed", 12) and "confirmed" in printed
+    assert verdict.ci_low < 0.5 < verdict.ci_high + 0.15
+    assert "Confirmed: the shift on localise" in said and "With the control random, the shift there is smaller" in said
+
+    fresh = nt.load(tmp_path / "confirm")
+    assert set(fresh.layer) == {1} and set(fresh.concepts.explode()).isdisjoint(explored.concepts.explode())
+    sentences = [
+        {row.prompt[slice(*row.highlights[0])].strip() for row in run.itertuples()} for run in (fresh, explored)
+    ]
+    assert sentences[0].isdisjoint(sentences[1])
+
+    no_weights()
+    assert nt.confirm(tmp_path).verdict.tolist() == ["confirmed"]
+    with pytest.raises(nt.TrialsError, match="different set of hypotheses and groups"):
+        nt.confirm(tmp_path, groups=20)
+
+
+def test_an_effect_of_just_the_explored_concepts_is_not_confirmed(grid, subject, tmp_path):
+    subject(lambda row: True)
+    explored = nt.run(**grid, out=tmp_path / "run")
+    lucky = set(explored.concepts.explode())
+    subject(lambda row: row["concepts"][0] in lucky)
+    assert nt.confirm(explored, out=tmp_path / "again").verdict.tolist() == ["not confirmed"]
+    assert "Not confirmed: the shift" in nt.report(tmp_path / "again").read_text()
+
+
+def test_hypotheses_are_stored_before_any_trial_and_an_unfinished_test_is_not_judged(grid, subject, tmp_path):
+    subject(lambda row: True)
+    nt.run(**grid, out=tmp_path)
+
+    def stops(row):
+        assert json.loads((tmp_path / "confirm" / "manifest.json").read_text())["hypotheses"][0]["planned"] == 12
+        if row["group"] == 10:
+            raise KeyboardInterrupt
+        return True
+
+    subject(stops)
+    with pytest.raises(KeyboardInterrupt):
+        nt.confirm(tmp_path)
+    assert "Unfinished: the shift" in nt.report(tmp_path).read_text()
+    subject(lambda row: True)
+    assert nt.confirm(tmp_path).verdict.tolist() == ["confirmed"]
+
+
+def test_what_is_not_as_in_the_run_is_refused(grid, family, tmp_path):
+    def mine(target):
+        return nt.Change("add", target.vector, target.scale)
+
+    words = [f"word{letter}" for letter in "abcdefghijkl"]
+    run = nt.run(**grid | {"groups": 3}, concepts=words, operation=mine, out=tmp_path / "run")
+    for changed, cause in (({"dose": "norm"}, "the dose"), ({"model": family("gpt2")}, "the model")):
+        with pytest.raises(nt.TrialsError, match=f"because {cause} is not what the run had"):
+            nt.confirm(run, **changed)
+    with pytest.raises(nt.TrialsError, match="Only 3 concepts are left"):
+        nt.confirm(run, concepts=[*run.concepts.explode().str.upper(), "tin", "oak", "fog"])
+    recall._remembered.clear()
+    with pytest.raises(nt.TrialsError, match="Pass `operation=` again"):
+        nt.confirm(run)
+    assert nt.confirm(run, operation=mine, groups=6).groups.tolist() == [6]
+
+
+def test_a_dry_run_says_what_it_could_find(grid, cli, no_weights):
+    no_weights()
+    few, many = (nt.dry_run(**grid | {"groups": groups}).could_find[0]["localise"] for groups in (10, 40))
+    assert many["rise"] < few["rise"] < 0.8 and many["shift"] == pytest.approx(few["shift"] / 2, rel=0.3)
+    assert f"{100 * few['rise']:.0f} points" in cli("run", *flags(grid), "--dry-run")[1]
