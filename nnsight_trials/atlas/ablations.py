@@ -17,7 +17,7 @@ INTRO = (
     "removed from every block's output at every token, on clean trials too. A difference of zero means no change."
 )
 LEAD = ["subject", "task", *SETTING, "baseline_accuracy", "accuracy", "delta", "p_holm", "shift_delta", "shift_p_holm"]
-DIFFERENCE = {"": ["delta", "ci_low", "ci_high"], "shift_": ["shift_delta", "shift_delta_low", "shift_delta_high"]}
+DIFFERENCE = {"": ["delta", "ci_low", "ci_high"], "shift_": ["shift_delta", "shift_low", "shift_high"]}
 SAME = ["model", "revision", "adapter_hash", "setup", "recipe"]
 
 

@@ -28,7 +28,8 @@ def with_settings(kind: type[Setup]) -> Callable[[Any], Any]:
 def setting(kind: type[Setup], name: str) -> inspect.Parameter:
     note = about(kind, name)
     text, default = note.text + " Repeatable." * note.repeats, shown_default(kind, name) or False
-    option = typer.Option(flag(name, kind), help=text, rich_help_panel=note.panel, show_default=default)
+    names = dict.fromkeys([flag(name, kind), flag(name)])
+    option = typer.Option(*names, help=text, rich_help_panel=note.panel, show_default=default)
     return parameter(name, bool if note.hint == "bool" else list[str] if note.repeats else str, option)
 
 

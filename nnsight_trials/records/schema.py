@@ -32,6 +32,8 @@ COLUMNS = {
     "parts_hash": (TEXT, "A hash of a user's own operation, control, wording or ablation; null if all are built in"),
     "study": (TEXT, "The study that planned the trial; null in a plain sweep"),
     "rival": (FLAG, "Whether the task compares its variants, so that they are never pooled"),
+    "joint": (FLAG, "Whether the group counts as right only if all of its trials are"),
+    "relayed": (FLAG, "Whether the injection was made in an earlier pass, whose reply this prompt quotes"),
     "variant": (TEXT, "Which of the group's questions this is, where a task has several"),
     "layer": (INTEGER, "The block whose output was edited, from 0"),
     "strength": (NUMBER, "The strength, in the dose's units"),

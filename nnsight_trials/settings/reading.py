@@ -38,7 +38,7 @@ def presets_of(kind: type[Setup]) -> dict[str, Path]:
 def aliases(kind: type[Setup]) -> dict[str, str]:
     """`model` stands for `models`."""
     plurals = [name for name in kind.model_fields if name in PLURALS or about(kind, name).repeats]
-    return {name[:-1]: name for name in plurals if name[:-1] not in kind.model_fields}
+    return {name[:-1]: name for name in plurals if name.endswith("s") and name[:-1] not in kind.model_fields}
 
 
 def _normalised(kind: type[Setup], settings: dict[str, Any]) -> dict[str, Any]:

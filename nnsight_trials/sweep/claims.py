@@ -20,8 +20,9 @@ def of(plan: Plan) -> dict[str, Any]:
     own |= {"adapter's config": adapter and adapter.settings, f"prompt format for {subject.name}": subject.framing}
     own |= {f"definition of the {part}": code for part, code in plan.grid.own_parts().items()}
     own["ablated direction"] = plan.ablation and plan.ablation.identity
+    setup = plan.engine.setup  # a `Model` has its own device and dtype
     # A server's dtype is known only once it has run something.
-    dtype = plan.engine.survey.stream.get("dtype") or (None if config.remote else placement(config, subject)[1])
+    dtype = plan.engine.survey.stream.get("dtype") or (None if setup.remote else placement(setup, subject)[1])
     return {
         **{f"{plan.part}: {key}": value for key, value in own.items()},
         f"model: revision of {subject.name}": subject.revision,

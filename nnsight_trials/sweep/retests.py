@@ -26,6 +26,7 @@ FEWEST_GROUPS = 12
 MATERIALS = ("concepts", "sentences")
 # Claims that follow from the materials, and so cannot be checked once those are lost. The dtype may differ.
 OF_MATERIALS = ("concept bank", "set of sentences")
+IN_MEMORY = {"remote": False, "device": None, "revision": None, "dtype": None}
 Settings = dict[str, Any]
 
 
@@ -39,7 +40,10 @@ class Retests:
     def plan(self, cell: dict[str, Any], part: str) -> Plan:
         """From the first of the run's commands that is shown to give the cell's trials."""
         differences = ["command"]
-        for before in recalled(self._source):
+        # A model in memory knows where it runs.
+        here = any(not isinstance(model, str) for model in self._given.get("models", ()))
+        for stored in recalled(self._source):
+            before = stored | (IN_MEMORY if here else {})
             given = {key: value for key, value in self._given.items() if key not in (*MATERIALS, "seed", "groups")}
             if not (settings := at_cell({**before, "shard": "0/1", **given}, cell)):
                 continue
