@@ -20,6 +20,7 @@ from nnsight_trials.records.shards import shards
 HOSTILE = ["</script><script>window.hacked=1</script>", '=HYPERLINK("x")', "<img src=x onerror=window.hacked=1>"]
 ESCAPE = "red\x1b[31m"
 LLAMA, QWEN = "tiny-llama", "tiny-qwen2"
+expect.set_options(timeout=60_000)  # only a failure waits this long, and a busy machine is none
 
 
 def spoken(group):

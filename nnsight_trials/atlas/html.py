@@ -94,7 +94,7 @@ def has_matter(section: Section) -> bool:
 
 def laid_out(section: Section, glossary: Glossary) -> dict[str, Any]:
     tables = [shown(table) for table in section.tables if table.lead and len(table.rows)]
-    titles = [getattr(chart.title, "to_dict", dict)() for chart in section.charts.values()]
+    titles: list[dict[str, Any]] = [getattr(chart.title, "to_dict", dict)() for chart in section.charts.values()]
     texts = [section.intro, *(one.text for one in section.details), *(str(list(one.values())) for one in titles)]
     texts += [f"{table['note']} {' '.join(table['columns'])}" for table in tables]
     return {

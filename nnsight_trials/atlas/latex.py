@@ -157,7 +157,7 @@ def unknown(letter: str) -> bool:
     """Whether pdfLaTeX would stop at it. XeLaTeX and LuaLaTeX are given the letter itself."""
     if letter.isascii() or letter in SYMBOLS:
         return False
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     return not (base in "aeiounAEIOUN" and len(marks) == 1 and marks[0] in ACCENTS and ord(letter) < 256)
 
 

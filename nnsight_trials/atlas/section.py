@@ -1,6 +1,6 @@
 """What a report is made from, and what it is made of. Studies write sections; the atlas only lays them out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,7 @@ class Finding:
     """One conclusion, in plain words. `trials` maps record columns to the values that its evidence has."""
 
     text: str
-    trials: dict[str, Sequence[Any]] = field(default_factory=dict)
+    trials: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     rank: int = 5  # the page leads with the lowest: 0 confirmed, 1 a study's verdict, 2 an effect, 5 a null, 9 a note
     tag: str = ""  # such as "exploratory", "confirmed" or "pass"
     title: str = ""
