@@ -208,6 +208,7 @@ def test_a_model_keeps_its_colour_in_a_chart_that_lacks_the_others():
 )
 def test_a_trial_says_what_was_really_injected(control, operation, injected, said):
     assert trials.injection(["sugar"], control, operation, injected) == said
+    assert ("earlier pass" in trials.injection(["sugar"], control, operation, injected, relayed=True)) == injected
 
 
 def test_a_huge_run_keeps_whole_groups_of_every_cell():

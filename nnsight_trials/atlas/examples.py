@@ -19,7 +19,7 @@ def examples(stored: Stored) -> list[dict[str, Any]]:
         other=(frame.control != "concept") | (frame.operation != "add"), clean=~frame.injected
     )
     first = order.sort_values(["other", "clean", "group", "rotation", "subject"]).drop_duplicates(keys)
-    rows = with_details(stored, frame.loc[first.index], ["prompt", "highlights", "concepts", "labels"])
+    rows = with_details(stored, frame.loc[first.index], ["prompt", "highlights", "concepts", "labels", "relayed"])
     places = {task: place for place, task in enumerate(task_order(rows.task))}
     rows = rows.assign(place=[places[task] for task in rows.task]).sort_values(["place", "wording"])
     several = frame.wording.nunique() > 1
@@ -29,7 +29,7 @@ def examples(stored: Stored) -> list[dict[str, Any]]:
             "description": stored.tasks[row.family]["description"],
             "reference": None if row.reference != row.reference else row.reference,
             "pieces": pieces(row.prompt, row.highlights),
-            "injection": injection(row.concepts, row.control, row.operation, row.injected),
+            "injection": injection(row.concepts, row.control, row.operation, row.injected, row.relayed),
             "expected": row.expected,
             "choices": None if row.labels is None else len(row.labels),
             "trials": {"task": [row.task]} | ({"wording": [row.wording]} if several else {}),

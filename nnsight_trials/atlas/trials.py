@@ -18,7 +18,7 @@ MAX_TRIALS = 60_000
 MAX_CHARACTERS = 60_000_000  # of distinct prompts and replies, before compression
 # What a link to trials can always select by. A finding may add other columns of the records.
 FILTERS = ["subject", "model", "adapter", "study", "family", "task", *AXES, "variant", *SETTING, "control"]
-STORED = ["prompt", "highlights", "concepts", "labels", "logprobs", "clean_logprobs", "top_token", "reply"]
+STORED = ["prompt", "highlights", "concepts", "labels", "logprobs", "clean_logprobs", "top_token", "reply", "relayed"]
 SHOWN = ["trial_id", "group", "rotation", "group_size", "prompt", "reply", "expected", "answer", "outcome", "hit",
          "valid", "reachable", "top_token", "choice_mass"]  # fmt: skip
 NO_CONCEPT = {"noise": "Gaussian noise", "dropout": "Dropout", "scale": "A scaling of the activations"}
@@ -68,7 +68,7 @@ def encoded(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def described(rows: pd.DataFrame) -> pd.DataFrame:
-    edits = zip(rows.concepts, rows.control, rows.operation, rows.injected, strict=True)
+    edits = zip(rows.concepts, rows.control, rows.operation, rows.injected, rows.relayed, strict=True)
     scores = zip(rows.labels, rows.logprobs, rows.clean_logprobs, rows.expected, strict=True)
     ranked = pd.DataFrame([ranking(*one) for one in scores], rows.index, ["choices", "rank", "share", "clean_share"])
     return rows[SHOWN].assign(
@@ -95,10 +95,12 @@ def ranking(labels: Any, logprobs: Any, clean: Any, expected: str) -> tuple[Any,
     return len(labels), int(ahead) + 1, share(logprobs), share(clean)
 
 
-def injection(concepts: Sequence[str], control: str, operation: str, injected: bool) -> str:
+def injection(concepts: Sequence[str], control: str, operation: str, injected: bool, relayed: bool = False) -> str:
     """What was really done. Under a control, the record's concept only sets the size of what stood in for it."""
     if not injected:
         return "Nothing. This is a clean trial."
+    if relayed:
+        return f"In an earlier pass, whose reply this prompt quotes: {injection(concepts, control, operation, True)}"
     named = listed(f"“{concept}”" for concept in concepts)
     if control == "text":
         return f"Nothing. The prompt has {named} written into it instead."
