@@ -78,8 +78,8 @@ def try_out(readout: Readout, engine: Engine) -> None:
     try:
         [result] = engine.gather(score_rows, [row], readouts={readout.name: readout.reading([last])})
     except JobError as error:
-        if readout.code:
-            raise failed(readout, error.error) from error
+        if readout.code:  # from NDIF comes only the message
+            raise failed(readout, error.error.__cause__ or error.error) from error
         raise TrialsError(f"{engine.subject.name} has no {readout.name}: {brief(error.error)}") from error
     check, values = readout.true_at_the_end, result["readings"][readout.name][last]
     if check and not (gap := check(result, values)) <= engine.survey.tolerance:

@@ -46,11 +46,16 @@ def activation(model: Any, states: torch.Tensor, row: Row, options: Options) -> 
     return [{"vector": state[-1].float().cpu().clone()} for state in states]
 
 
-def own(function: Any, states: torch.Tensor, layers: list[int]) -> list[dict[str, float]]:
+def own(name: str, function: Any, state: torch.Tensor, layer: int) -> dict[str, float]:
     """On the CPU, where the user's own tensors are, and where NDIF does not cast products to half precision."""
-    found = [function(state[:-1].float().cpu().clone(), layer) for state, layer in zip(states, layers, strict=True)]
-    named = [values if isinstance(values, dict) else {"value": values} for values in found]
-    return [{str(key): float(value) for key, value in values.items()} for values in named]
+    try:
+        found = function(state[:-1].float().cpu().clone(), layer)
+        named = found if isinstance(found, dict) else {"value": found}
+        if not all(hasattr(value, "__float__") and torch.as_tensor(value).numel() == 1 for value in named.values()):
+            raise TypeError("it must return a number, or a dict of numbers")
+        return {str(key): float(torch.as_tensor(value, dtype=torch.float64)) for key, value in named.items()}
+    except Exception as error:
+        raise ValueError(f"the readout {name} raised {type(error).__name__} at layer {layer}: {error}") from error
 
 
 def read_places(options: Options, skipped: int = 0) -> set[Place]:
@@ -87,7 +92,9 @@ def readings(model: Any, row: Row, states: dict[int, Any], options: Options) -> 
     found = {}
     for name, readout in options["readouts"].items():
         function, layers = readout["function"], readout["layers"]
-        stack = torch.stack([states[layer].to(states[layers[-1]].device) for layer in layers])
-        values = own(function, stack, layers) if readout["own"] else function(model, stack, row, options)
-        found[name] = dict(zip(layers, values, strict=True))
+        if readout["own"]:
+            found[name] = {layer: own(name, function, states[layer], layer) for layer in layers}
+        else:
+            stack = torch.stack([states[layer].to(states[layers[-1]].device) for layer in layers])
+            found[name] = dict(zip(layers, function(model, stack, row, options), strict=True))
     return found
