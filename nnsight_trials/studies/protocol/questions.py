@@ -1,8 +1,4 @@
-"""Checks 1 and 2: does a question rise by more than an unrelated one like it would?
-
-An injection pulls every answer towards a common value, and harder the more tokens it covers. So the control
-questions' rises are fitted on their clean log-odds and lengths, and the asked question is set against that fit.
-"""
+"""Checks 1 and 2: does a question rise by more than an unrelated one like it would?"""
 
 from os.path import commonprefix
 
@@ -11,13 +7,10 @@ import pandas as pd
 from scipy import stats
 
 from ...analysis.intervals import ALPHA
+from ...analysis.questions import MIN_CONTROLS, Fit
 from .rule import searched, with_pooled
 
 ASKED = ("told", "generic")
-MIN_CONTROLS = 12
-# How far past the controls' range, as a share of its width, the fit is trusted. And in any case this far.
-REACH = 0.5
-NEAR = {"clean_log_odds": 0.5, "length": 10}
 
 
 class Questions:
@@ -34,30 +27,18 @@ class Questions:
         # Only concepts that met every question can be compared across them.
         table = rises.groupby(["setting", "unit", "variant"]).raw.mean().unstack().dropna()
         self.rises = table
-        # A few controls cannot bear more than a line.
-        few = len(self.controls) < MIN_CONTROLS
-        odds, length = (self.facts[name] - self.controls[name].mean() for name in NEAR)
-        terms = pd.concat([odds * 0 + 1, odds, *([] if few else [length, odds * length])], axis=1)
-        design = terms.loc[self.controls.index].to_numpy()
-        # A question's predicted rise is a weighted sum of the controls' rises.
-        self.weights = pd.DataFrame(terms.to_numpy() @ np.linalg.pinv(design, 1e-9), terms.index, self.controls.index)
-        self.freedom = len(design) - (np.linalg.matrix_rank(design, rtol=1e-9) if len(design) else 0)
-        self.residuals = table - table[self.controls.index] @ self.weights.T
+        self.fit = Fit(self.facts, self.controls.index)
+        self.residuals = self.fit.residuals(table)
         self.means = setting_means(self.residuals)
 
     def wordings(self, kind: str) -> list[str]:
         return list(self.facts.index[self.facts.kind == kind])
 
     def excess(self, wordings: list[str]) -> pd.DataFrame:
-        """The mean residual of these wordings, with an interval over both concepts and questions.
-
-        Paraphrases share their quirks, so together they count as one question, drawn as the controls were.
-        """
+        """The mean residual of these wordings, with an interval over both concepts and questions."""
         table = searched(self.residuals[wordings].mean(axis=1))
-        squares = (self.means[self.controls.index] ** 2).sum(axis=1)
-        leverage = (self.weights.loc[wordings].mean() ** 2).sum()
-        scatter = np.sqrt(squares / (self.freedom or np.nan) * (1 + leverage))
-        below, above = (stats.t.isf(ALPHA / 2 / tests, self.freedom) * scatter for tests in (max(len(table), 1), 1))
+        scatter, freedom = self.fit.scatter(self.means, wordings), self.fit.freedom
+        below, above = (stats.t.isf(ALPHA / 2 / tests, freedom) * scatter for tests in (max(len(table), 1), 1))
         return table.assign(
             ci_low=table.estimate - np.hypot(table.estimate - table.ci_low, below),
             ci_high=table.estimate + np.hypot(table.ci_high - table.estimate, above),
@@ -67,12 +48,8 @@ class Questions:
         """Why the controls cannot speak for these wordings, if they cannot."""
         if len(self.controls) < MIN_CONTROLS:
             return f"only {len(self.controls)} control questions; run the protocol again on this folder to add more"
-        for name, near in NEAR.items():
-            low, high = self.controls[name].agg(["min", "max"])
-            reach = max(REACH * (high - low), near)
-            if not self.facts[name][wordings].between(low - reach, high + reach).all():
-                what = name.replace("_log_", " log-")
-                return f"no control question comes near it in {what}; add some under [yes-no-controls] with --prompts"
+        if what := self.fit.out_of_reach(wordings):
+            return f"no control question comes near it in {what}; add some under [yes-no-controls] with --prompts"
         return ""
 
     def table(self) -> pd.DataFrame:
