@@ -10,6 +10,8 @@ FOLDERS = (
     "train",
     "transfer",
     "detector",
+    "lens",
+    "patching",
 )
 STUDIES: dict[str, Study] = {
     study.name: study for study in (import_module(f".{folder}", __name__).STUDY for folder in FOLDERS)

@@ -1,0 +1,38 @@
+"""The settings of a study that follows an injection through the model."""
+# ruff: noqa: RUF012
+
+from typing import Annotated
+
+from .fields import About, Count, Many, Source
+from .shared import (
+    BANDS,
+    CONTROLS,
+    OPERATIONS,
+    SITES,
+    WORDINGS,
+    Dose,
+    Groups,
+    Layers,
+    OneModel,
+    Setup,
+    Site,
+    Strengths,
+    Tasks,
+    part,
+)
+
+
+class Tracing(Setup):
+    """A sweep's grid, which by default is one cell."""
+
+    model: OneModel
+    tasks: Tasks = ["localise"]
+    dose: Dose = "norm"
+    layers: Layers = [0.25]
+    strengths: Strengths = [0.8]
+    groups: Groups = 20
+    controls: Annotated[Many[Source], part(CONTROLS.replace(" text,", ""), "Many[Part]")] = ["concept"]
+    wordings: Annotated[Many[Source], part(WORDINGS, "Many[Name]")] = ["original"]
+    operations: Annotated[Many[Source], part(OPERATIONS, "Many[Part]")] = ["add"]
+    sites: Annotated[Many[Site], About(SITES, "Many[str]", repeats=True)] = ["block"]
+    bands: Annotated[Many[Count], About(BANDS, "Many[int]", repeats=True)] = [1]

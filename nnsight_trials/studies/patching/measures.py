@@ -1,0 +1,70 @@
+"""The share of the shift that a patch takes away or brings. docs/signal.md defines it."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ...analysis.estimates import ENDS, SHIFT, shift_intervals
+from ...analysis.frame import CELL, plain, prepared, units
+from ...analysis.intervals import ALPHA
+from ...analysis.readings import UNCONTROLLED, one_right_answer, rescored
+from ...analysis.searches import flip_p
+
+PATCH = ["positions", "patch_site", "patch_layer"]
+WAYS = ("lost", "gained")
+FIGURES = [name for way in WAYS for name in (way, f"{way}_low", f"{way}_high", f"p_{way}", f"{way}_nats")]
+COLUMNS = [*CELL, *PATCH, *FIGURES, *SHIFT, "groups", "doubt", "family"]
+
+
+def shares(records: pd.DataFrame) -> pd.DataFrame:
+    """One row per cell and patch. The shares are NaN in a cell whose shift cannot be told from zero."""
+    frame = prepared(records)
+    frame = frame[frame["shift"].notna()]
+    if frame.empty:
+        return pd.DataFrame(columns=COLUMNS)
+    frame = frame.assign(unit=units(frame, CELL), whole=frame["shift"])
+    cells = frame[CELL].drop_duplicates().groupby("subject").size()
+    found = [
+        cell_shares(trials, ALPHA / cells[key[0]]).assign(**dict(zip(CELL, key, strict=True)))
+        for key, trials in frame.groupby(CELL)
+    ]
+    return pd.concat(found, ignore_index=True)[COLUMNS]
+
+
+def cell_shares(trials: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    """`alpha` is the level at which the cell's own shift must differ from zero."""
+    parts, whole = moved(trials), trials.groupby("unit").whole.mean()
+    test, shift = (shift_intervals(trials, ["subject"], alpha=level).iloc[0] for level in (alpha, ALPHA))
+    sign = np.sign(test.estimate) if test.p < alpha and test.ci_low * test.ci_high > 0 else np.nan
+    values = parts[whole.index].to_numpy()
+    share, low, high = ratios(values * sign, whole.to_numpy() * sign)
+    p = np.nan if np.isnan(sign) else flip_p(values * sign)
+    figures = {"{}": share, "{}_low": low, "{}_high": high, "p_{}": p, "{}_nats": np.nanmean(values, 1)}
+    table = pd.DataFrame(figures, parts.index).unstack("way")
+    table.columns = [name.format(way) for name, way in table.columns]
+    facts = dict(zip(SHIFT, shift[ENDS], strict=True)) | {"groups": len(whole), "family": trials.family.iloc[0]}
+    return plain(table).assign(**facts, doubt=UNCONTROLLED if one_right_answer(trials) else "")
+
+
+def moved(trials: pd.DataFrame) -> pd.DataFrame:
+    """The nats of shift that each patch takes from the injected run or brings to the clean one, by unit."""
+    patched = rescored(trials)[["readout", "read_layer", "shift", "whole", "unit"]]
+    names = patched.readout.str.split(" ", expand=True)
+    needed = names[0] == "needed"
+    keys = [np.where(needed, *WAYS), names[2], names[1], patched.read_layer, patched.unit]
+    nats = (patched.whole - patched["shift"]).where(needed, patched["shift"])
+    return nats.groupby(keys).mean().rename_axis(["way", *PATCH, "unit"]).unstack("unit")
+
+
+def ratios(parts: np.ndarray, whole: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's mean over that of `whole`, with Fieller's 95% interval, which allows for the error in both."""
+    count = len(whole)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        share = parts.mean(1) / whole.mean()
+        # In terms of what the share leaves over, so that a patch that carries exactly all has no width.
+        left, spread = parts - share[:, None] * whole, whole - whole.mean()
+        scale = special.stdtrit(count - 1, 1 - ALPHA / 2) ** 2 / (count * (count - 1) or np.nan)
+        a = whole.mean() ** 2 - scale * spread @ spread
+        b, c = scale * left @ spread, scale * (left**2).sum(1)
+        half = np.sqrt(b**2 + a * c) if a > 0 else np.nan
+        return share, share + (-b - half) / a, share + (-b + half) / a
