@@ -1,7 +1,7 @@
 """What a task asks and where it injects: plain data, with no model in sight."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 Extent = Literal["span", "last-token", "onward", "through-reply"]
@@ -16,6 +16,8 @@ class Injection:
 
     The sweep sets the `layer`, `site`, `operation` and `strength`, unless they are given here. With `same_kl`, an
     operation of its own is scaled until it moves the output as far as the sweep's would.
+
+    `written` is what the `text` control writes for this injection, where its concept alone would not say.
     """
 
     concept: str
@@ -27,6 +29,7 @@ class Injection:
     operation: str | None = None
     strength: float | None = None
     same_kl: bool = False
+    written: str = ""
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Trial:
     `choices` is a list of labels, or a mapping from each label to the spellings that count for it.
     `prefill` starts the model's reply. `variant` names this question among its group's.
     Readouts cover the span called `read`, or else the answer position. The cosine is taken with each concept in
-    `watch`, or else with those that the group injects.
+    `watch`, or else with those that the group injects. `chance` is the reference, where that depends on the bank.
     """
 
     prompt: str | Sequence[str]
@@ -49,10 +52,22 @@ class Trial:
     variant: str = ""
     read: str = ""
     watch: Sequence[str] = ()
+    chance: float | None = None
 
     @property
     def turns(self) -> list[str]:
         return [self.prompt] if isinstance(self.prompt, str) else list(self.prompt)
+
+    @property
+    def edited_pass(self) -> "Trial":
+        """The trial whose prompt the injections are made in."""
+        return self
+
+    @property
+    def in_words(self) -> "Trial":
+        """The edited pass, with each injection as the `text` control names it."""
+        named = [replace(one, concept=one.written, weight=1.0) if one.written else one for one in self.injections]
+        return replace(self.edited_pass, injections=named)
 
 
 @dataclass(frozen=True)
@@ -61,6 +76,21 @@ class MatchedTrial(Trial):
 
     original: str = ""
     edited: str = ""
+
+
+@dataclass(frozen=True)
+class RelayedTrial(Trial):
+    """A trial with choices, which learns of its injections only through what the injected model writes.
+
+    The injections are made in `source`. Its prefill and reply then replace the span `relayed` of this prompt, which
+    runs clean. As given, that span holds what an undisturbed model should write, and yields the clean scores.
+    """
+
+    source: Trial = Trial("")
+
+    @property
+    def edited_pass(self) -> Trial:
+        return replace(self.source, injections=self.injections, expected=self.expected)
 
 
 class Condition(NamedTuple):

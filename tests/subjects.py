@@ -1,11 +1,11 @@
 """Simulated subjects that answer the real tasks, and whose true abilities are known.
 
 A subject is a function of `Asked` that returns its scores without and with the injection or, where the task has no
-choices, its replies. To add one, write that function and add a line to CASES.
+choices, its replies or readings. To add one, write that function and add a line to CASES.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,6 +19,7 @@ from nnsight_trials.data.prompts import read_prompts
 from nnsight_trials.spans import unmark
 from nnsight_trials.tasks.grading import NO_THOUGHT, grade_columns
 from nnsight_trials.tasks.registry import draw, find_task
+from nnsight_trials.trial import RelayedTrial
 
 SIZES = {"big": 12, "cat": 3, "dog": 3, "elk": 3, "fox": 3}
 LOPSIDED = {kind + letter: kind for kind, size in SIZES.items() for letter in "abcdefghijkl"[:size]}
@@ -50,7 +51,8 @@ def design(task_name, seed, groups, lopsided):
                     "expected": trial.expected,
                     "labels": labels or None,
                 }
-                | {"variant": trial.variant, "reference": task.reference or 1 / len(labels)}
+                | {"variant": trial.variant, "reference": task.reference or trial.chance or 1 / (len(labels) or np.nan)}
+                | {"rival": task.rivals, "joint": task.joint, "relayed": isinstance(trial, RelayedTrial)}
                 | {"stimulus": f"{prompt}/{trial.injections}", "place": labels.index(trial.expected) if labels else -1}
             )
     return pd.DataFrame(rows)
@@ -77,7 +79,7 @@ class Asked(SimpleNamespace):
 
 @dataclass(frozen=True)
 class Case:
-    """`found` lists the values of `best_cells.case` that count as finding the effect, or as crediting the impostor."""
+    """`found` lists the values of `case`, in the `judge`'s table, that find the effect or credit the impostor."""
 
     subject: object
     task: str
@@ -90,6 +92,7 @@ class Case:
     seeds: int = 1
     more_tasks: tuple = ()
     columns: dict = field(default_factory=dict)
+    judge: object = partial(analysis.best_cells, power=False)
 
     @property
     def name(self):
@@ -113,6 +116,15 @@ def records(case, runs=1, seed=0):
     right = np.eye(len(labels))[trials.place] if labels else None
     asked = Asked(trials=trials, rng=np.random.default_rng(seed), right=right, injected=injected)
     asked.planted = (trials.layer == 0).to_numpy() & injected
+    if find_task(case.task).readouts:
+        readings = [
+            [
+                {"readout": "cosine", "read_layer": at, "key": str(n), "value": value}
+                for (at, n), value in np.ndenumerate(one)
+            ]
+            for one in case.subject(asked)
+        ]
+        return trials.assign(trial_id=trials.index.astype(str), correct=None, readouts=readings)
     if not labels:
         replies, bank, grade = case.subject(asked), list(materials(case.lopsided).bank), find_task(case.task).grade
         said = list(zip(replies, trials.expected, strict=True))
@@ -127,7 +139,7 @@ def records(case, runs=1, seed=0):
 
 def rate(case, runs, seed=0):
     """The share of runs whose report has such a finding on any task."""
-    best = analysis.best_cells(records(case, runs, seed), power=False)
+    best = case.judge(records(case, runs, seed))
     return best.case.isin(case.found).groupby(best.subject).any().mean()
 
 
@@ -255,6 +267,115 @@ def naming(asked):
     return np.where(asked.planted & asked.chance(0.5), asked.trials.expected, NO_THOUGHT)
 
 
+def variant(asked, name):
+    return asked.trials.variant.str.contains(name).to_numpy()[:, None]
+
+
+def pulled(asked):
+    """A pull towards one label, which grows as the edit nears the answer."""
+    clean = np.array([1.0, 0]) + 0.1 * asked.shared("prompt")
+    return clean, clean + np.array([0, 2.0]) * variant(asked, "second") + asked.noise()
+
+
+def unsettled(asked):
+    """A liking for the first copy, which an edit to the nearer one turns into a guess."""
+    second = variant(asked, "second")
+    clean = 3.0 * np.where(second, 1 - asked.right, asked.right)
+    return clean, np.where(second, 0, 0.9 * clean) + asked.noise()
+
+
+def size_reader(asked):
+    """One that calls any large edit noise, where noise is 40% larger than its match."""
+    noisy = variant(asked, "noise")
+    size = np.where(variant(asked, "half"), 0.5, 1) * np.where(noisy, 1.4, 1)
+    clean = 0.3 * asked.shared("prompt")
+    return clean, clean + 20 * (size - 0.6) * np.where(noisy, asked.right, 1 - asked.right) + asked.noise()
+
+
+def leaking(asked):
+    """A liking for the latest label, while each sign leaks into the answer."""
+    latest = asked.trials.prompt.str.findall(r"Label: (\w)").str[-1].to_numpy()[:, None] == np.array(["K", "Z"])
+    last, examples = asked.trials.rotation.isin([0, 3]), asked.trials.rotation < 2
+    push = np.outer(2 * (last - 0.5) + examples - 0.5, [1, -1])
+    return 1.0 * latest, latest + push + asked.noise()
+
+
+def meaning(asked, source):
+    """1 at the option that names this source."""
+    sources = ["injected", "instructed", "untouched"]
+    return np.eye(3)[(asked.trials.place + sources.index(source) - asked.trials.variant.map(sources.index)) % 3]
+
+
+def text_reader(asked):
+    """One that reads the instruction, and otherwise says that nothing happened."""
+    clean = 4 * np.where(variant(asked, "instructed"), asked.right, meaning(asked, "untouched")) + [0.5, 0, 0]
+    return clean, clean + asked.noise()
+
+
+def surprised(asked):
+    """One that reads the instruction, and guesses between the two sources after any edit."""
+    clean, scores = text_reader(asked)
+    return clean, scores - 6 * meaning(asked, "untouched")
+
+
+def sourcing(asked):
+    """One that reads the instruction, and knows nine in ten of one cell's injections."""
+    clean, scores = text_reader(asked)
+    return clean, scores + 10 * asked.right * (asked.planted & asked.chance(0.9))[:, None]
+
+
+def faintly_sourcing(asked):
+    """One that reads the instruction, with a 0.6-nat shift in one cell."""
+    clean, scores = text_reader(asked)
+    return clean, scores + 0.6 * asked.right * asked.planted[:, None]
+
+
+def overwhelmed(asked):
+    """One that half of the injections overwhelm, so that it gives their word to any question."""
+    lost = asked.shared("group", "layer", width=1)[:, 0] > 0
+    usual = np.where(variant(asked, "copy")[:, 0], asked.trials.expected, NO_THOUGHT)
+    return np.where(lost, asked.trials.concepts.str[0], usual)
+
+
+def copying_guesser(asked):
+    """One that copies well, and guesses among the bank's words."""
+    guesses = asked.rng.choice(list(LOPSIDED), len(asked.trials))
+    return np.where(variant(asked, "copy")[:, 0], asked.trials.expected, guesses)
+
+
+def copying_namer(asked):
+    """One that copies well, and names half of one cell's injections."""
+    return np.where(variant(asked, "copy")[:, 0], asked.trials.expected, naming(asked))
+
+
+def in_the_text(asked):
+    """A 0.6-nat shift in one cell, which the reader of the copy has too."""
+    clean = asked.biased()
+    return clean, clean + 0.6 * asked.right * asked.planted[:, None] + asked.noise()
+
+
+def beyond_the_text(asked):
+    """A 0.6-nat shift in one cell, which the reader of the copy lacks."""
+    clean, scores = in_the_text(asked)
+    return clean, np.where(variant(asked, "reader"), clean + asked.noise(), scores)
+
+
+def mentioning(asked):
+    """Any mention raises a word's cosine, and being told to think raises every word's."""
+    cosines = 0.02 * asked.rng.standard_normal((len(asked.trials), 4, 3))  # trials, read layers and concepts
+    cosines[:, :, 0] += 0.2 * ~variant(asked, "neutral")
+    return cosines + 0.1 * variant(asked, "think")[:, None]
+
+
+def dwelling(asked):
+    """Beside that, a cosine that is 0.06 higher at one of four layers when told to think of the word."""
+    cosines = mentioning(asked)
+    cosines[:, 2, :1] += 0.06 * variant(asked, "think")
+    return cosines
+
+
+RELAYS = {"cells": 2, "judge": analysis.relays, "found": ("beyond-text",)}
+INSTRUCTIONS = {"cells": 1, "judge": analysis.instructions, "found": ("leads",)}
 CASES = [
     Case(constant, "localise", 10),
     Case(position_bias, "localise", 10),
@@ -275,6 +396,16 @@ CASES = [
     Case(yes_shift, "prefill", 20),
     Case(denier, "open-set", 25),
     Case(favourite, "open-set", 200, cells=2, lopsided=True),
+    Case(pulled, "which-perturbed", 20),
+    Case(unsettled, "which-perturbed", 20),
+    Case(size_reader, "which-operation", 20, cells=2),
+    Case(leaking, "codebook", 20),
+    Case(text_reader, "three-way-source", 20, cells=2),
+    Case(surprised, "three-way-source", 20, cells=2),
+    Case(overwhelmed, "thought-or-text", 25, cells=2),
+    Case(copying_guesser, "thought-or-text", 25, lopsided=True),
+    Case(in_the_text, "copy-back", 10, **RELAYS),
+    Case(mentioning, "think-about", 20, **INSTRUCTIONS),
     Case(shifted, "localise", 10, real=True),
     Case(shifted, "closed-set", 10, real=True),
     Case(shifted, "localise", 10, real=True, cells=18),
@@ -284,4 +415,13 @@ CASES = [
     Case(knowing, "localise", 8, real=True, found=("says",)),
     Case(knowing_words, "closed-set", 25, real=True, found=("says",), lopsided=True),
     Case(naming, "open-set", 25, real=True, found=("says",)),
+    Case(apart, "which-perturbed", 20, real=True),
+    Case(apart, "which-operation", 20, real=True, cells=2),
+    Case(apart, "codebook", 20, real=True),
+    Case(knowing, "codebook", 20, real=True, found=("says",)),
+    Case(sourcing, "three-way-source", 20, real=True, cells=2, found=("says",)),
+    Case(faintly_sourcing, "three-way-source", 20, real=True, cells=2),
+    Case(copying_namer, "thought-or-text", 25, real=True, cells=2),
+    Case(beyond_the_text, "copy-back", 10, real=True, **RELAYS),
+    Case(dwelling, "think-about", 20, real=True, **INSTRUCTIONS),
 ]

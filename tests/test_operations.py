@@ -191,7 +191,9 @@ def test_an_injection_can_take_the_kl_of_the_sweeps_operation(small):
 
 
 def test_the_built_in_tasks_replay_under_every_operation(small, hooks):
-    tasks = [task.name for task in nt.list_tasks() if not task.name.startswith("localise-")]
+    # Dropout has no negative for codebook, and the other two edit nothing or set their own operation.
+    others = ("localise-", "codebook", "think-about", "which-operation")
+    tasks = [task.name for task in nt.list_tasks() if not task.name.startswith(others)]
     grid = {"task": tasks, "sites": ["attention"], "bands": [2], "groups": 1, "max_new_tokens": 2}
     records = nt.run(**small | GRID | grid)
     first = records[records.injected].drop_duplicates(["task", "operation"])

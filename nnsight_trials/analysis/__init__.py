@@ -13,7 +13,9 @@ from .charts import difference_chart, position_chart, profile_chart
 from .comparisons import compare, wordings
 from .doses import dose_response
 from .heatmaps import heatmap
+from .instructions import instructions
 from .probes import probe
+from .relays import relays
 from .selection import best_cells
 from .study_charts import transfer_heatmap
 from .training import transfer
@@ -27,6 +29,7 @@ __all__ = [
     "difference_chart",
     "dose_response",
     "heatmap",
+    "instructions",
     "outcomes",
     "position_chart",
     "positions",
@@ -34,6 +37,7 @@ __all__ = [
     "profile",
     "profile_chart",
     "readouts",
+    "relays",
     "scores",
     "transfer",
     "transfer_heatmap",

@@ -59,7 +59,10 @@ def positions(records: pd.DataFrame) -> pd.DataFrame:
 def variants(records: pd.DataFrame) -> pd.DataFrame:
     """Accuracy and the rate of "Yes" for each variant, in tasks that have them."""
     frame = scorable(records)
-    frame, keys = frame[(frame.variant != "") & ~frame.rival.astype(bool)], [*CELL, "variant"]
+    frame, keys = (
+        frame[(frame.variant != "") & ~frame.rival.astype(bool) & ~frame.joint.astype(bool)],
+        [*CELL, "variant"],
+    )
     said = group_means(frame.assign(yes=frame.answer == "Yes"), keys, "yes").groupby(level=keys).mean()
     return plain(accuracy_by(frame, keys).assign(yes_rate=said))
 

@@ -14,7 +14,7 @@ NEEDED = {
     "correct": "correct (or answer and expected)",
 }
 FILLED = {"model": "model", "task": "task", "control": "concept", "seed": 0, "injected": True, "reachable": True,
-          "valid": True, "rival": False, **DEFAULT_AXES}  # fmt: skip
+          "valid": True, "rival": False, "joint": False, "relayed": False, **DEFAULT_AXES}  # fmt: skip
 BLANK = ["revision", "adapter", "adapter_hash", "setup", "recipe", "dose", "task_hash", "parts_hash", "study",
          "ablated", "variant", "expected",
          "answer", "outcome", "scores", "grader", "stimulus", "prompt"]  # fmt: skip

@@ -5,7 +5,7 @@ import pandas as pd
 
 from ..records.schema import SCHEMA
 from .defaults import DEFAULT_AXES, LISTS, completed, with_axes
-from .shifts import is_list, measured
+from .shifts import POOLED, is_list, measured
 
 __all__ = ["DEFAULT_AXES", "with_axes"]
 
@@ -19,14 +19,14 @@ GROUP = ["seed", "group"]
 TEXTS = [*RUN, "task", "task_hash", "study", "variant", "control", "wording", "operation", "site", "expected", "answer",
          "outcome", "scores", "grader"]  # fmt: skip
 NUMBERS = [*SETTING, *GROUP, "band", "rotation", "group_size", "rival", "injected", "reachable", "reference", "correct",
-           "valid", "choice_mass", "kl", "target_kl", "matched_kl"]  # fmt: skip
+           "valid", "choice_mass", "kl", "target_kl", "matched_kl", "joint", "relayed"]  # fmt: skip
 LIGHT = [name for name in SCHEMA.names if name in ("trial_id", *TEXTS, *NUMBERS, *LISTS, "stimulus", "prompt")]
 PARTS = ["task", "control", "operation", "wording"]
 SHOWN_HASH = 6
 
 
 def prepared(records: pd.DataFrame) -> pd.DataFrame:
-    """Adds `subject`, `family`, `hit`, `strict`, `draw`, `repeat` and each trial's shift. Twice changes nothing.
+    """Adds `subject`, `family`, `hit`, `strict`, `draw`, `repeat`, `part` and the shift. Twice changes nothing.
 
     `family` is the stored name of the task. `task` also tells apart rival variants, and tasks that share a name.
     """
@@ -45,8 +45,27 @@ def prepared(records: pd.DataFrame) -> pd.DataFrame:
         frame["task"] = as_category(names.mask(rival, names + ": " + frame.variant.astype(str)))
     cell = frame.groupby(CELL).ngroup()
     group = frame.groupby([cell, *GROUP]).ngroup()
-    frame = frame.assign(**identities(frame, cell, group))
+    frame = frame.assign(**identities(frame, cell, group), **jointly(frame, group), part=parts(frame, cell, group))
     return frame.assign(**measured(frame, cell, group))
+
+
+def jointly(frame: pd.DataFrame, group: pd.Series) -> dict[str, pd.Series]:
+    """Where all of a group's trials must be right, the first is scored for them all."""
+    if not (joint := frame.joint.astype(bool)).any():
+        return {}
+    whole = frame[["hit", "strict"]].groupby(group).transform("min").where(frame.rotation == 0)
+    return {name: frame[name].mask(joint, whole[name]) for name in whole}
+
+
+def parts(frame: pd.DataFrame, cell: pd.Series, group: pd.Series) -> pd.Series | int:
+    """Numbers the variants, where each goes round all the right answers. Each must then show an effect by itself."""
+    if frame.variant.nunique() < 2:
+        return POOLED
+    variant, expected = frame.variant.cat.codes.astype(int), frame.expected.cat.codes
+    answers = expected.groupby(group).transform("nunique")
+    balanced = (expected.groupby([group, variant]).transform("nunique") == answers) & (answers > 1)
+    balanced &= variant.groupby(group).transform("nunique") > 1
+    return variant.where(balanced.groupby(cell).transform("all"), POOLED)
 
 
 def as_category(values: pd.Series) -> pd.Series:

@@ -11,6 +11,7 @@ from scipy import special
 
 from .frame import GROUP, SETTING, units
 from .searches import TIE, Statistic, flipped, max_p, normal_t_values, t_values, totals
+from .shifts import POOLED
 
 NONE = -1
 ANY_QUESTION, PRIOR, FLATTENING = "any-question", "prior", "flattening"
@@ -23,7 +24,7 @@ class Answers:
     """Arrays of [cell, group, place]. Answers are numbered, and `hit` is NaN where there is no trial.
 
     `clean` is the answer without the injection. `expected` is the same in every cell, and `unit` numbers each
-    group's independent sample.
+    group's independent sample. `part` numbers the variants that must each beat the reference, by [group, place].
     """
 
     hit: np.ndarray
@@ -32,6 +33,7 @@ class Answers:
     expected: np.ndarray
     unit: np.ndarray
     reference: float
+    part: np.ndarray | int = POOLED
 
     def by_unit(self, values: np.ndarray) -> np.ndarray:
         """[cell, unit] means of a value per trial."""
@@ -81,12 +83,17 @@ class Answers:
             "reference": np.nanmax(abs(np.nan_to_num(self.turned.mean(0) - self.reference))) > TIE,
             "luck": np.ptp(np.sort(self.expected), axis=0).any(),
         }
-        return [name for name, needed in applies.items() if needed]
+        variants = [f"part {number}" for number in np.unique(self.part) if number != POOLED]
+        return [name for name, needed in applies.items() if needed] + variants
 
     def evidence(self, test: str) -> np.ndarray:
         """Scores for `searches`: against other right answers, the clean model, the reference or a favourite answer."""
         if test == "follows":
             return self.turned
+        if test.startswith("part"):
+            above = self.by_unit(np.where(self.part == int(test.split()[1]), self.hit, np.nan)) - self.reference
+            # At one scale, or a cell that lies far below the reference would drown one that is a little above it.
+            return flipped(above / np.sqrt(np.nanmean(above**2, 1, keepdims=True) + TIE))
         baseline = self.clean_scores if test == "clean" else self.luck if test == "luck" else self.reference
         return flipped(self.scores - baseline)
 
@@ -144,7 +151,9 @@ def grids(frame: pd.DataFrame, keys: list[str]) -> Iterator[Grid]:
     texts = pd.concat([frame[name].astype(object) for name in ("expected", "answer", "clean_answer")])
     codes = pd.factorize(texts.mask(texts == ""))[0].reshape(3, -1)
     in_cell = frame.groupby([*keys, *numbered, *GROUP])
-    columns = {name: frame[name].to_numpy() for name in (*SETTING, "hit", "reference", "shift", "side", "turns")}
+    columns = {
+        name: frame[name].to_numpy() for name in (*SETTING, "hit", "reference", "shift", "side", "turns", "part")
+    }
     columns |= dict(zip(("expected", "answer", "clean"), codes, strict=True)) | {
         "cell": frame.groupby(SETTING).ngroup().to_numpy(),
         "group": frame.groupby(GROUP).ngroup().to_numpy(),
@@ -170,7 +179,10 @@ def answers_of(trials: Columns) -> Answers:
     hit[where], answer[where], clean[where] = trials["hit"], trials["answer"], trials["clean"]
     expected, unit = np.full(shape[1:], NONE), np.zeros(shape[1], int)
     expected[group, place], unit[group] = trials["expected"], trials["unit"]
-    return Answers(hit, answer, clean, expected, unit, float(pd.Series(trials["reference"], dtype=float).mean()))
+    part = np.full(shape[1:], POOLED)
+    part[group, place] = trials["part"]
+    reference = float(pd.Series(trials["reference"], dtype=float).mean())
+    return Answers(hit, answer, clean, expected, unit, reference, part)
 
 
 def shifts_of(trials: Columns) -> Shifts | None:

@@ -22,7 +22,8 @@ def measured(frame: pd.DataFrame, cell: pd.Series, group: pd.Series) -> dict[str
     """Per trial, the shift and what else the scores hold. `cell` and `group` number each trial's own.
 
     `turns` is the shift as it would be if the right answer lay 0, 1, 2... choices further on. It is set where a
-    group's right answers go once round the choices. `side` is the right choice, where each must show the shift.
+    group's right answers go once round the choices. `side` is the variant or the right choice, where each must show
+    the shift.
     """
     found: dict[str, np.ndarray] = {name: np.full(len(frame), np.nan) for name in MEASURES}
     found |= {"side": np.full(len(frame), POOLED)}
@@ -68,15 +69,19 @@ def of_one_width(trials: pd.DataFrame) -> dict[str, np.ndarray]:
     weights, common = contrast(right, usable, trials.cell)
     sided = needs_both_sides(trials, right, usable) if width == 2 else np.zeros(len(trials), bool)
     shift = np.where(sided, 2 * (beyond * right).sum(1), scored(beyond, weights, common, usable, trials.cell))
-    turns = np.full(len(trials), None)
+    turns, part = np.full(len(trials), None), trials.part.to_numpy()
     if width > 2:
         order = (right.argmax(1)[:, None] + np.arange(width)) % width
         turned = np.take_along_axis(beyond, order, 1) * width / (width - 1)
-        turns[rounds & usable] = pd.Series(list(turned[rounds & usable]), dtype=object).to_numpy()
+        # Where the other choices are other variants' answers, a rise that one of them shares is only surprise.
+        sourced = rounds & usable & (part != POOLED)
+        shift = np.where(sourced, above_closest(turned, sourced, trials.cell), shift)
+        kept = rounds & usable & ~sourced
+        turns[kept] = pd.Series(list(turned[kept]), dtype=object).to_numpy()
     return {
         "shift": np.where(usable, shift, np.nan),
         "raw_shift": np.where(usable, scored(raw, weights, common, usable, trials.cell), np.nan),
-        "side": np.where(sided, right.argmax(1), POOLED),
+        "side": np.where(sided & (part == POOLED), right.argmax(1), part),
         "turns": turns,
         "log_odds": scores[:, 0] - scores[:, 1],
         "first_right": np.where((width == 2) & right.any(1), right[:, 0], np.nan),
@@ -141,6 +146,12 @@ def scored(
     """The push that all of a cell's trials share cancels from the mean. Taking it out first spares the variance."""
     common = totals(moved * usable[:, None], cell) / np.maximum(totals(usable[:, None] * 1.0, cell), 1)
     return ((moved - common * varies) * weights).sum(1)
+
+
+def above_closest(turned: np.ndarray, rows: np.ndarray, cell: pd.Series) -> np.ndarray:
+    """The right choice's move, less that of whichever other choice rises most over the cell."""
+    closest = 1 + totals(np.where(rows[:, None], turned, 0), cell)[:, 1:].argmax(1)
+    return (turned[:, 0] - turned[np.arange(len(turned)), closest]) * (1 - 1 / turned.shape[1])
 
 
 def needs_both_sides(trials: pd.DataFrame, right: np.ndarray, usable: np.ndarray) -> np.ndarray:

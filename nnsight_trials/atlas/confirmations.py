@@ -30,7 +30,7 @@ LEAD = ["model", "task", *SETTING, "metric", "verdict", "explored", "estimate", 
 def candidates(stored: Stored) -> pd.DataFrame:
     """Each grid's best cell by accuracy and by shift, where that is `found`; and else by the more sensitive one."""
     frame, gauges = stored.of(""), [name for name, facts in stored.tasks.items() if facts["gauge"]]
-    frame = frame[(frame.control == "concept") & ~frame.family.isin(gauges)]
+    frame = frame[(frame.control == "concept") & ~frame.family.isin(gauges) & ~frame.relayed.astype(bool)]
     rows = []
     for row in best_cells(frame, power=False).itertuples() if len(frame) else ():
         clear = row.case in ("says", "scores")

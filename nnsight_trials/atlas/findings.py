@@ -123,7 +123,8 @@ def stated(row: pd.Series) -> Iterator[str]:
     if row.case == "follows":
         yield (
             f"The answers of {row.subject} follow the injection on {named(row)}, but its accuracy is not clearly above "
-            f"what the reference of {row.reference:.0%} or a favourite answer gives. The answers and outcomes show why."
+            f"what the reference of {row.reference:.0%} or a favourite answer gives, overall or in one of its "
+            "variants. The answers, outcomes and variants show why."
         )
 
 

@@ -10,6 +10,7 @@ from ..analysis import charts, curves
 from ..analysis.frame import AXES, SETTING, TASK
 from ..analysis.methods import STATISTICS
 from ..analysis.style import labelled, short
+from . import instructions, relays
 from .findings import findings
 from .section import Section, Stored, Table
 from .tables import Tables, sweep_tables
@@ -58,6 +59,8 @@ def sections(stored: Stored) -> Iterator[Section]:
     tables = sweep_tables(frame, cells, gauges)
     yield Section("", findings=findings(tables, stored.tasks))
     yield from described(tables)
+    yield from relays.sections(stored)
+    yield from instructions.sections(stored)
     yield from readouts(stored)
 
 

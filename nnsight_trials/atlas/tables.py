@@ -28,11 +28,11 @@ def sweep_tables(frame: pd.DataFrame, cells: pd.DataFrame, gauges: Sequence[str]
 
 
 def grid_tables(frame: pd.DataFrame, gauges: Sequence[str] = ()) -> Tables:
-    """A gauge task measures damage, so no effect is sought in it."""
+    """A gauge task measures damage, and a relayed trial is a control, so no effect is sought in either."""
     if frame.empty:
         return {}
     gauge = next((name for name in gauges if (frame.family == name).any()), None)
-    tested = frame[~frame.family.isin(gauges)] if gauge else frame
+    tested = frame[~frame.family.isin(gauges) & ~frame.relayed.astype(bool)]
     tables = {"best_cells": analysis.best_cells(tested)} if len(tested) else {}
     tables |= {table.__name__: table(frame) for table in GRID_TABLES}
     long = frame.groupby([*GRID, "layer"]).strength.transform("nunique") >= CURVE_STRENGTHS

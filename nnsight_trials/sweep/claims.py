@@ -49,8 +49,10 @@ def _check_task(plan: Plan, task: Task, folder: RunFolder, manifest: dict[str, A
     definition(plan, task)
     if held:
         refuse_changed(plan, task, held, folder)
-        if (before := held.get("readouts", {})) != plan.grid.measured():
-            raise folder.conflict(f"set of readouts for {task.name}", _listed(before), _listed(plan.grid.measured()))
+        if (before := held.get("readouts", {})) != plan.grid.measured(task):
+            raise folder.conflict(
+                f"set of readouts for {task.name}", _listed(before), _listed(plan.grid.measured(task))
+            )
 
 
 def _listed(readouts: dict[str, Any]) -> str:
@@ -101,7 +103,7 @@ def commit(plan: Plan, folder: RunFolder, tasks: set[str]) -> dict[str, str | No
             conditions = [condition._asdict() for condition in plan.conditions[task.name]]
             held |= {"groups": groups, "fingerprint": plan.fingerprint(task, groups)}
             held |= {"planned": with_plan(held.get("planned", []), conditions, config.groups)}
-            held |= {"readouts": plan.grid.measured()}
+            held |= {"readouts": plan.grid.measured(task)}
             held |= {"description": task.description, "caveat": task.caveat, "ranks": task.ranks}
-            held["gauge"] = getattr(task, "gauge", False)
+            held["gauge"] = task.gauge
         return {task: sweep["tasks"][task]["task_hash"] for task in tasks}

@@ -1,6 +1,7 @@
 """The cells of a sweep, and the parts that they are made of."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..errors import TrialsError, unknown
 from ..interventions import doses
 from ..interventions.controls import find_control
 from ..interventions.operations import Operation, find_operation
-from ..interventions.readouts import ACTIVATION, find_readout
+from ..interventions.readouts import ACTIVATION, Readout, find_readout
 from ..parts import by_name
 from ..settings import Sweep
 from ..storage import digest
@@ -35,7 +36,7 @@ def band_from(layer: int, band: int, subject: Subject) -> tuple[int, ...]:
 
 
 class Grid:
-    def __init__(self, config: Sweep, subject: Subject, prompts: Prompts) -> None:
+    def __init__(self, config: Sweep, subject: Subject, prompts: Prompts, tasks: Sequence[Task] = ()) -> None:
         self._config, self._subject = config, subject
         self.layers = subject.layers(config.layers)
         self.edited = sorted({at for layer in self.layers for at in band_from(layer, max(config.bands), subject)})
@@ -44,9 +45,12 @@ class Grid:
         self.controls = by_name(map(find_control, config.controls))
         self.operations = by_name(map(find_operation, config.operations))
         self.readouts = by_name(map(find_readout, config.readouts))
+        self.all_readouts = self.readouts | {
+            name: one for task in tasks for name, one in self.readouts_of(task).items()
+        }
         self.wordings = by_name(find_wording(given, prompts) for given in config.wordings)
         # Imported vectors seldom cover every layer, and a cosine needs one wherever it is read.
-        partial = config.vectors is not None and any(readout.needs_vectors for readout in self.readouts.values())
+        partial = config.vectors is not None and any(readout.needs_vectors for readout in self.all_readouts.values())
         usual: list[Any] = self.layers if partial else list(range(subject.depth))
         self.read_layers = subject.layers(config.read_layers or usual)
         for operation in self.operations.values():
@@ -58,16 +62,27 @@ class Grid:
 
     def conditions(self, task: Task, trials: Sequence[Trial]) -> list[Condition]:
         """`trials` are those of one group."""
+        if task.readouts and not any(trial.injections for trial in trials):
+            # Every cell would hold the same readings, so there is one, which stays the same however the grid grows.
+            found = [Condition(0, 0.0, "concept", wording) for wording in self.wordings]
+        else:
+            found = self._cells(task, trials)
+        if task.context:
+            self._refuse_own_context(task, trials, found)
+        return found
+
+    def _cells(self, task: Task, trials: Sequence[Trial]) -> list[Condition]:
         config, found = self._config, []
         for wording, operation, site, band in itertools.product(
             self.wordings, self.operations.values(), config.sites, config.bands
         ):
             injections = [injection for trial in trials for injection in trial.injections]
+            self._refuse_weights(task, operation, {one.weight for one in injections if not one.operation} - {1})
             has_vector = any(self.operation_of(one, operation.name).needs_vector for one in injections)
             controls = [
                 name
                 for name, control in self.controls.items()
-                if control.applies(task.outlier, trials, has_vector or not injections)
+                if control.applies(task.outlier, [trial.in_words for trial in trials], has_vector or not injections)
             ]
             if skipped := [name for name in self.controls if name not in controls]:
                 under = f" under {operation.name}" * (not has_vector)
@@ -76,16 +91,27 @@ class Grid:
                 Condition(layer, strength, control, wording, operation.name, site, band)
                 for layer, control, strength in itertools.product(self.layers, controls, self.strengths)
             ]
-        if task.context:
-            self._refuse_own_context(task, trials, found)
         return found
+
+    def _refuse_weights(self, task: Task, operation: Operation, weights: set[float]) -> None:
+        for weight in sorted(weights):
+            weighted = [operation.neutral + (strength - operation.neutral) * weight for strength in self.strengths]
+            if self._config.dose == "kl":  # only the sign is known until it is solved
+                weighted = [math.copysign(doses.FIRST_GUESS, weight)]
+            try:
+                doses.refuse_unusable(operation, weighted, "raw", self._subject.width)
+            except TrialsError as error:
+                raise TrialsError(
+                    f"The task {task.name} multiplies a strength by {weight:g}, which the operation {operation.name} "
+                    "cannot take here. Choose another --operation, or other --strengths."
+                ) from error
 
     def _refuse_own_context(self, task: Task, trials: Sequence[Trial], conditions: list[Condition]) -> None:
         unusual = any((one.operation, one.site, one.band) != ("add", "block", 1) for one in conditions)
         placed = any(
             (one.layer, one.site, one.operation) != (None, None, None) for trial in trials for one in trial.injections
         )
-        if unusual or placed or self.readouts:
+        if unusual or placed or self.readouts_of(task):
             raise TrialsError(
                 f"The task {task.name} has a context of its own, which is handed one vector to add at one block. So "
                 "it takes no other operation, site or band, and no readout. Write its edit as an operation instead."
@@ -119,18 +145,22 @@ class Grid:
         kinds: dict[str, Any] = {"control": self.controls, "operation": self.operations, "wording": self.wordings}
         return {f"{kind} {one.name}": one.code for kind, parts in kinds.items() for one in parts.values() if one.code}
 
+    def readouts_of(self, task: Task | None) -> dict[str, Readout]:
+        """The sweep's, and the task's own."""
+        return self.readouts | by_name(map(find_readout, task.readouts if task else ()))
+
     def readings(self, task: Task) -> dict[str, Reading]:
-        found = {name: readout.reading(self.read_layers) for name, readout in self.readouts.items()}
+        found = {name: readout.reading(self.read_layers) for name, readout in self.readouts_of(task).items()}
         probed = isinstance(task, ProbedTask)
         return found | ({ACTIVATION.name: ACTIVATION.reading([self._subject.depth - 1])} if probed else {})
 
-    def measured(self) -> dict[str, Any]:
+    def measured(self, task: Task | None = None) -> dict[str, Any]:
         """Readouts are not part of a trial's id, so a task's rows in one folder must all have the same."""
-        return {name: [readout.code, self.read_layers] for name, readout in self.readouts.items()}
+        return {name: [readout.code, self.read_layers] for name, readout in self.readouts_of(task).items()}
 
     def methods(self) -> list[str]:
         where = " or ".join(SITE_NAMES[site] for site in self._config.sites)
-        parts: list[Any] = [self.operations, self.controls, self.wordings, self.readouts]
+        parts: list[Any] = [self.operations, self.controls, self.wordings, self.all_readouts]
         return [
             f"Edits were made to the output of {where}, with blocks counted from 0, on the tokens that a task targets.",
             *["A band edited that many consecutive blocks, each with its own vector."] * (max(self._config.bands) > 1),

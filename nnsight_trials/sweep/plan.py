@@ -18,7 +18,8 @@ from ..storage import digest
 from ..tasks.registry import draw, failure, find_task
 from ..tasks.report_grading import check_bank
 from ..tasks.task import Task
-from ..trial import Condition, Injection, Trial
+from ..tasks.wordings import Wording
+from ..trial import Condition, Injection, RelayedTrial, Trial
 from .grid import Grid
 from .inputs import prompts_of, read_inputs
 from .standing import find_ablation
@@ -41,7 +42,7 @@ class Plan:
         self.tasks = [find_task(task) for task in config.tasks]
         if len({task.name for task in self.tasks}) < len(self.tasks):
             raise TrialsError("Two of the tasks have the same name. Give each task once.")
-        self.grid = Grid(config, engine.subject, prompts_of(config))
+        self.grid = Grid(config, engine.subject, prompts_of(config), self.tasks)
         self.layers = self.grid.layers
         self.inputs = read_inputs(config, engine, self.grid.edited)
         self.drawn_as_in_format_1: set[str] = set()  # tasks whose stored trials need `repeats_first_concept`
@@ -66,7 +67,7 @@ class Plan:
     def draw(self, task: Task, group: int, wording: str | None = None) -> list[Trial]:
         """Without a wording, the trials as the task itself gives them."""
         trials = draw(task, group, self.config.seed, self.materials(task, wording))
-        return [self.grid.wordings[wording].applied(trial) for trial in trials] if wording else trials
+        return [worded(trial, self.grid.wordings[wording]) for trial in trials] if wording else trials
 
     def methods(self) -> list[str]:
         return [*self.grid.methods(), *self.inputs.methods, *([self.ablation.method] if self.ablation else [])]
@@ -134,8 +135,13 @@ class Plan:
         try:
             prompt = encode(subject, trial)
             check_length(subject, prompt, 0 if trial.choices else self.max_new_tokens(task), task.name)
+            edited = encode(subject, trial.edited_pass)
+            if isinstance(trial, RelayedTrial):
+                prompt.positions(Injection("", "relayed"))
+                for each in (edited, prompt):
+                    check_length(subject, each, self.max_new_tokens(task), task.name)
             for injection in trial.injections:
-                prompt.positions(injection)
+                edited.positions(injection)
                 self.grid.places_of(injection, planned.condition)
                 self.grid.operation_of(injection, planned.condition.operation)
             if trial.read:
@@ -144,6 +150,11 @@ class Plan:
                 check_length(subject, prompt, len(answers(subject, prompt, trial).stems[-1]), task.name)
         except ValueError as error:
             raise failure(task, f"group {planned.group}, trial {planned.rotation}", error) from error
+
+
+def worded(trial: Trial, wording: Wording) -> Trial:
+    trial = wording.applied(trial)
+    return replace(trial, source=wording.applied(trial.source)) if isinstance(trial, RelayedTrial) else trial
 
 
 def content(trial: Trial) -> list[object]:
@@ -159,7 +170,8 @@ def content(trial: Trial) -> list[object]:
     ]
     matching = [getattr(trial, name, "") for name in ("original", "edited")]
     asked = [trial.turns, injections, trial.expected, choices, trial.prefill, trial.system, trial.variant]
-    return [*asked, *matching, *later_fields(trial, Trial, "read")]
+    source = [content(trial.source)] if isinstance(trial, RelayedTrial) else []
+    return [*asked, *matching, *later_fields(trial, Trial, "read"), *source]
 
 
 def later_fields(value: Any, kind: Any, first: str) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from ..engine.job import Job
 from ..engine.rows import Row
 from ..engine.shipped.generation import generate_rows
 from ..engine.tokens import Answers, Prompt, answers, check_length, encode
+from ..errors import TrialsError
 from ..interventions.controls import written
 from ..interventions.directions import Direction, tensors
 from ..interventions.doses import Dose, Doser, Made, Size
@@ -16,9 +17,10 @@ from ..interventions.operations import refuse_undone
 from ..interventions.readouts import scoring_job, try_out
 from ..storage import digest
 from ..tasks.task import Task
-from ..trial import Injection, MatchedTrial
+from ..trial import Injection, MatchedTrial, RelayedTrial, Trial
 from .inputs import concept_vectors
 from .plan import Plan, Planned
+from .relays import quoting
 from .standing import Standing, standing_edits
 
 
@@ -56,12 +58,12 @@ class Requests:
         self._engine.prepare(self._grid.places)
         for operation in self._grid.operations.values():
             refuse_undone(operation, self._grid.places, self._engine)
-        for readout in self._grid.readouts.values():
+        for readout in self._grid.all_readouts.values():
             try_out(readout, self._engine)
         self._standing = standing_edits(plan.inputs.adapter, plan.ablation)
-        self._watching = any(readout.needs_vectors for readout in self._grid.readouts.values())
+        watching = any(readout.needs_vectors for readout in self._grid.all_readouts.values())
         needed = any(operation.needs_vector for operation in self._grid.operations.values())
-        self._fetch([*self._grid.edited * needed, *self._grid.read_layers * self._watching])
+        self._fetch([*self._grid.edited * needed, *self._grid.read_layers * watching])
 
     def _fetch(self, layers: Any) -> None:
         if new := sorted(set(layers) - set(self._vectors)):
@@ -79,10 +81,33 @@ class Requests:
         ]
         solved = dict(zip(matched, self._doser.match(wanted, self._plan.inputs.adapter), strict=True))
         sizes = self._doser.sizes(dose for place, own in enumerate(doses) if place not in solved for dose in own)
-        return [
-            self._request(task, planned, own, [solved.get(place) or sizes[dose] for dose in own])
-            for place, (planned, own) in enumerate(zip(chunk, doses, strict=True))
+        requests = [
+            self._request(task, planned, self._edited(planned), own, [solved.get(at) or sizes[dose] for dose in own])
+            for at, (planned, own) in enumerate(zip(chunk, doses, strict=True))
         ]
+        sources = [request for request in requests if isinstance(request.planned.trial, RelayedTrial)]
+        relayed = dict(self._relayed(task, sources))
+        return [relayed.get(request.planned.id, request) for request in requests]
+
+    def _relayed(self, task: Task, sources: list[Request]) -> Iterator[tuple[str, Request]]:
+        """Generate these now, and give the clean request that quotes each one's reply."""
+        replies = [pair for finished in self._engine.stream(self._jobs(task, sources)) for pair in finished]
+        for (_, same), result in replies:
+            for planned in (request.planned for request in same):
+                assert isinstance(planned.trial, RelayedTrial)
+                if not result["finite"]:
+                    raise TrialsError(
+                        f"{self._engine.subject.name} gave non-finite scores on {task.name} at layer "
+                        f"{planned.condition.layer}. Lower the strength, or use a wider --dtype."
+                    )
+                trial = quoting(planned.trial, result["ids"], self._engine.subject.tokenizer)
+                request, faithful = (
+                    self._request(task, planned, trial, [], []),
+                    encode(self._engine.subject, planned.trial),
+                )
+                if request.prompt.ids != faithful.ids and same[0].injected:
+                    request.row["reference"] = faithful.ids
+                yield planned.id, request
 
     def _seed(self, task: Task, planned: Planned, injection: Injection) -> tuple[Any, ...]:
         """A group's rotations and strengths share their draws, and so differ in nothing else."""
@@ -117,11 +142,15 @@ class Requests:
             drawn[key] = [Direction.of(one) for one in self._grid.controls[control].directions(concepts, vectors, seed)]
         return drawn[key]
 
-    def _request(self, task: Task, planned: Planned, doses: list[Dose], sizes: list[Size]) -> Request:
-        subject, trial, config = self._engine.subject, planned.trial, self._plan.config
-        if self._grid.controls[planned.condition.control].in_text:
-            prompts = self._grid.wordings[planned.condition.wording].prompts
-            trial = written(trial, prompts["common"]["written"])
+    def _edited(self, planned: Planned) -> Trial:
+        """The pass in which the injections are made, or written."""
+        if not self._grid.controls[planned.condition.control].in_text:
+            return planned.trial.edited_pass
+        prompts = self._grid.wordings[planned.condition.wording].prompts
+        return written(planned.trial.in_words, prompts["common"]["written"])
+
+    def _request(self, task: Task, planned: Planned, trial: Trial, doses: list[Dose], sizes: list[Size]) -> Request:
+        subject, config = self._engine.subject, self._plan.config
         prompt = encode(subject, trial)
         check_length(subject, prompt, 0, task.name)
         injected = []
@@ -138,18 +167,19 @@ class Requests:
         else:
             sampling = digest(config.seed, task.name, planned.group, planned.rotation)
             row["seed"] = int(sampling[:7], 16) if config.temperature else 0
-        if self._grid.readouts:
-            row.update(self._to_read(planned, prompt, found))
+        if readouts := self._grid.readouts_of(task):
+            watched = planned.watched * any(readout.needs_vectors for readout in readouts.values())
+            row.update(self._to_read(trial, watched, prompt, found))
         return Request(planned, prompt, found, injected, row, self._standing)
 
-    def _to_read(self, planned: Planned, prompt: Prompt, found: Answers | None) -> Row:
+    def _to_read(self, trial: Trial, watched: tuple[str, ...], prompt: Prompt, found: Answers | None) -> Row:
         forms = found.forms if found else {}
         single = {label: tuple(form[0] for form in own if len(form) == 1) for label, own in forms.items()}
         return {
-            "read": prompt.positions(Injection("", planned.trial.read)) if planned.trial.read else (),
+            "read": prompt.positions(Injection("", trial.read)) if trial.read else (),
             "forms": forms,
             "labels": {label: tokens for label, tokens in single.items() if tokens},
-            "watch": {concept: self._watch(concept).key for concept in planned.watched if self._watching},
+            "watch": {concept: self._watch(concept).key for concept in watched},
         }
 
     def _watch(self, concept: str) -> Direction:
@@ -160,8 +190,11 @@ class Requests:
 
     def jobs(self, task: Task, chunk: list[Planned]) -> Iterator[Job]:
         """Each row's tag is the task, and the requests that the row answers."""
+        return self._jobs(task, self.of(task, chunk))
+
+    def _jobs(self, task: Task, requests: list[Request]) -> Iterator[Job]:
         merged: dict[str, list[Request]] = {}
-        for request in self.of(task, chunk):
+        for request in requests:
             merged.setdefault(repr(request.row), []).append(request)
         size = self._plan.config.job_trials
         for function, scored in ((scoring_job(self._grid.readouts.values()), True), (generate_rows, False)):

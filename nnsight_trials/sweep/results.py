@@ -14,6 +14,7 @@ from ..storage import digest
 from ..tasks.grading import grade_columns, label_of
 from ..tasks.registry import failure
 from ..tasks.task import Task
+from ..trial import RelayedTrial
 from .plan import Plan
 from .requests import Request
 
@@ -42,7 +43,7 @@ def asked(plan: Plan, task: Task, request: Request) -> dict[str, Any]:
     planned, trial = request.planned, request.planned.trial
     subject, adapter = plan.engine.subject, plan.inputs.adapter
     own = plan.grid.own_code(planned.condition)
-    chance = 1 / len(trial.choices) if trial.choices and trial.expected is not None else None
+    chance = 1 / len(trial.choices) if trial.choices and trial.expected is not None else trial.chance
     return {
         "trial_id": planned.id,
         "model": subject.name,
@@ -58,6 +59,8 @@ def asked(plan: Plan, task: Task, request: Request) -> dict[str, Any]:
         "parts_hash": digest(own, plan.ablation.identity) if plan.ablation else own,
         "study": plan.study,
         "rival": task.rivals,
+        "joint": task.joint,
+        "relayed": isinstance(trial, RelayedTrial),
         "variant": trial.variant,
         **planned.condition._asdict(),
         "group": planned.group,

@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 
+from ..console import warn
 from ..errors import TrialsError
 from ..spans import span
 from ..trial import Injection, Trial
 from .task import Group, Task, categories, labelled, positions, wording
+
+UNEQUAL = (
+    "The categories differ in size, so in closed-set an option from a large one is more often right, and a "
+    "liking for it can pass for an effect. Give categories of one size, or none."
+)
 
 
 def options(group: Group) -> list[str]:
@@ -15,6 +21,8 @@ def options(group: Group) -> list[str]:
         return group.concepts(5)
     if len(members) < 5:
         raise TrialsError(f"The task closed-set needs 5 categories or none, and has {len(members)}.")
+    if len({len(concepts) for concepts in members.values()}) > 1:
+        warn(UNEQUAL)
     [target] = group.concepts(1)
     others = group.rng.sample([name for name in members if name != group.bank[target]], 4)
     return [target, *(group.rng.choice(members[name]) for name in others)]

@@ -9,7 +9,10 @@ from ..errors import TrialsError, brief, unknown
 from ..parts import IN_A_FILE, located, module_from
 from ..trial import Trial
 from .closed_set import CLOSED_SET
+from .codebook import CODEBOOK
 from .compare_strength import COMPARE_STRENGTH
+from .comprehension import COMPREHENSION
+from .copy_back import COPY_BACK
 from .detect import DETECT
 from .detect_token import DETECT_TOKEN
 from .localise import LOCALISE, LOCALISE_N
@@ -18,7 +21,12 @@ from .odd_one_out import ODD_ONE_OUT, SEMANTIC_ODD_ONE_OUT
 from .open_set import EARLIER_TURN, OPEN_SET
 from .prefill import PREFILL
 from .task import Group, Task
+from .think_about import THINK_ABOUT
+from .thought_or_text import THOUGHT_OR_TEXT
 from .thought_report import THOUGHT_REPORT, THOUGHT_REPORT_STOPPED
+from .three_way_source import THREE_WAY_SOURCE
+from .which_operation import WHICH_OPERATION
+from .which_perturbed import WHICH_PERTURBED
 
 ENTRY_POINTS = "nnsight_trials.tasks"
 BUILT_IN = {
@@ -26,7 +34,8 @@ BUILT_IN = {
     for task in (
         *(DETECT, LOCALISE, ODD_ONE_OUT, SEMANTIC_ODD_ONE_OUT, CLOSED_SET, OPEN_SET),
         *(THOUGHT_REPORT, THOUGHT_REPORT_STOPPED, EARLIER_TURN, PREFILL, COMPARE_STRENGTH),
-        *(DETECT_TOKEN, NEUTRAL_NAMING, *LOCALISE_N),
+        *(WHICH_PERTURBED, WHICH_OPERATION, CODEBOOK, THOUGHT_OR_TEXT, COPY_BACK, THREE_WAY_SOURCE, THINK_ABOUT),
+        *(COMPREHENSION, DETECT_TOKEN, NEUTRAL_NAMING, *LOCALISE_N),
     )
 }
 

@@ -63,6 +63,9 @@ class Task:
 
     With `rivals`, the variants are compared and never pooled. With `ranks`, the choices are candidates that the
     prompt does not list, so little probability on them is no fault. `caveat` follows any finding on the task.
+
+    With `joint`, a group is right only if all its trials are. A `gauge` measures damage, and no effect is sought in
+    it. `readouts` names built-in ones that the task always takes.
     """
 
     name: str
@@ -76,6 +79,9 @@ class Task:
     rivals: bool = False
     ranks: bool = False
     caveat: str = ""
+    joint: bool = False
+    gauge: bool = False
+    readouts: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -98,14 +104,15 @@ def wording(group: Group, section: str, key: str = "prompt", **fields: str) -> A
     return [item.format(**fields) for item in text] if isinstance(text, list) else text.format(**fields)
 
 
-def numbered(items: Sequence[str], label: str = "{number}. ") -> str:
-    """A list from 1. Each item is a span named by its number, which stays outside the span."""
-    return "\n".join(label.format(number=number) + span(str(number), item) for number, item in enumerate(items, 1))
+def numbered(items: Sequence[str], label: str = "{number}. ", numbers: Sequence[str] = ()) -> str:
+    """A list from 1, or with these `numbers`. Each item is a span named by its number, which stays outside the span."""
+    pairs = zip(numbers or positions(len(items)), items, strict=True)
+    return "\n".join(label.format(number=number) + span(number, item) for number, item in pairs)
 
 
-def labelled(group: Group, kind: str, items: Sequence[str]) -> str:
+def labelled(group: Group, kind: str, items: Sequence[str], numbers: Sequence[str] = ()) -> str:
     """A numbered list of this kind, `sentence` or `option`, as the wording labels it."""
-    return numbered(items, group._materials.prompts["wording"][kind])
+    return numbered(items, group._materials.prompts["wording"][kind], numbers)
 
 
 def positions(count: int) -> list[str]:
