@@ -47,7 +47,10 @@ class Retests:
             given = {key: value for key, value in self._given.items() if key not in (*MATERIALS, "seed", "groups")}
             if not (settings := at_cell({**before, "shard": "0/1", **given}, cell)):
                 continue
-            refuse_lost({key: value for key, value in settings.items() if key not in MATERIALS}, Confirm)
+            needed = {key: value for key, value in settings.items() if key not in MATERIALS}
+            if differences[1:] and any(map(is_lost, needed.values())):
+                continue  # the manifest's sketch of a command that has just been tried
+            refuse_lost(needed, Confirm)
             for model in settings["models"]:
                 own = settings | {"models": [model]}
                 if (engine := self._engine(own)).subject.name != cell["model"]:
