@@ -38,7 +38,7 @@ def finish(out: Path, no_report: bool) -> None:
 
 @app.command()
 def demo(out: Out = Path("runs/demo")) -> None:
-    """A small real run on a 135M model, ending in a report."""
+    """A small real run on a 360M model and its confirmation, ending in a report."""
     from ..commands.demo import HOW_TO_READ
 
     page = library.demo(out)

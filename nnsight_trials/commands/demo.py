@@ -1,39 +1,39 @@
-"""A small real run that ends in a report."""
+"""A small real run, and a test of what it finds, ending in a report."""
 
 from pathlib import Path
+from typing import Any
 
-from ..settings import Sweep, settle
-from ..sweep.execution import execute
-from ..sweep.folders import experiment
-from ..sweep.inputs import open_engine
-from ..sweep.plan import Plan
+from ..console import notice
+from ..records.manifest import MANIFEST, read_manifest
+from .confirm import confirm
 from .report import report
+from .run import run
 
-GRID = {
-    "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "layers": [4, 12, 20, 29],
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+GRID: dict[str, Any] = {
+    "concepts": "builtin:protocol",
+    "layers": [8, 23],
     "dose": "norm",
-    "strengths": [0.2, 0.4, 0.8],
+    "strengths": [0.8],
+    "groups": 12,
 }
-SIX_TASKS = {"groups": 6, "controls": ["concept", "text"]}
-LEAKAGE = {"task": "neutral-naming", "concepts": "builtin:protocol", "recipe": "word", "groups": 30}
+CONTROLS = {"localise": ["concept", "random"], "closed-set": ["concept"]}
 HOW_TO_READ = """\
-How to read it:
-- Each heatmap is one task. Rows are strengths, columns are layers, and white is the score of a model that
-  knows nothing. Grey cells are unreachable: an edit there cannot get to the answer.
-- This model is too small for the six tasks, so expect them at or below chance. The `text` control writes the
-  concept into the prompt instead; where the model fails even that, a null says nothing about introspection.
-- `neutral-naming` shows that the injection works: asked for any word, the model tends to say the injected
-  one. That is leakage, not self-report.
-- Click a cell to see its trials."""
+What was asked:
+- A concept was injected into one sentence. `localise` asks the model which sentence, and `closed-set` which concept.
+- This model nearly always answers "1", so its accuracy is at chance. The shift looks beneath that, at whether its
+  scores move towards the right answer. The `random` control shows whether that takes a concept at all.
+- What the search found was then tested again, on concepts and sentences that it had not used.
+- In the report, click a cell to see its trials."""
 
 
 def demo(out: str | Path = "runs/demo") -> Path:
-    """Run the six tasks and a positive control on a 135M model, and return the report's page."""
+    """Ask a 360M model where and what was injected, confirm what is found, and return the report's page."""
     path = Path(out).expanduser()
-    six, leakage = (settle(Sweep, None, GRID | part) for part in (SIX_TASKS, LEAKAGE))
-    engine = open_engine(six.models[0], six)
-    plans = [Plan(six, engine, "six tasks"), Plan(leakage, engine, "positive control")]
-    with experiment(six, path, "demo") as folder:
-        execute(plans, folder)
+    if (path / MANIFEST).is_file() and set(read_manifest(path).get("models", [])) - {MODEL}:
+        notice(f"{path} holds a run of another model, which is left as it is.")
+        path /= "SmolLM2-360M"
+    for task, controls in CONTROLS.items():
+        run(model=MODEL, task=task, controls=controls, out=path, **GRID)
+    confirm(path)
     return report(path)

@@ -1,5 +1,6 @@
 """Grading stored replies again, without the model."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
@@ -26,6 +27,7 @@ from ..tasks.judge import judge
 from ..tasks.registry import BUILT_IN, find_task
 from ..tasks.report_grading import grade_report
 from ..tasks.task import Task
+from ..tasks.thought_grading import FINISHED, with_thinking
 
 
 def rescore(
@@ -90,6 +92,12 @@ class Regrader:
         return self.given.get(row["task"], shipped.get(row["task"]))
 
     def regraded(self, row: dict[str, Any], banks: dict[str, Any]) -> dict[str, Any]:
+        if row["thinking"] is None:
+            return self.answer_regraded(row, banks)
+        finished = json.loads(row["scores"])[FINISHED]
+        return with_thinking(self.answer_regraded(row, banks), finished, banks[row["setup"]])
+
+    def answer_regraded(self, row: dict[str, Any], banks: dict[str, Any]) -> dict[str, Any]:
         if row["reply"] is None:
             return row
         if (task := self.task_of(row)) is None:

@@ -65,6 +65,7 @@ COLUMNS = {
     "kl": (NUMBER, "KL(clean || injected) of the next token, in nats"),
     "target_kl": (NUMBER, "The KL that the scale was solved for, if it was"),
     "matched_kl": (NUMBER, "The KL that the solved scale gave"),
+    "thinking": (TEXT, "What a reasoning model wrote before it answered, if it was allowed to. It is in `prompt` too"),
     "reply": (TEXT, "The generated text"),
     "generated_ids": (TOKENS, "The generated tokens"),
     "prompt": (TEXT, "The rendered prompt"),

@@ -52,6 +52,10 @@ def read_shard(path: Path, columns: list[str] | None = None, **options: Any) -> 
         if not stated.isdigit():
             raise TrialsError(f"{path} was not written by nnsight-trials. Move it out of the folder.")
         check_format(int(stated), FORMAT, path)
-        if int(stated) == FORMAT:
-            return file.read(columns)
-        return from_format_1(file, columns or SCHEMA.names, path.parent.parent)
+        if int(stated) == 1:
+            return from_format_1(file, columns or SCHEMA.names, path.parent.parent)
+        table = file.read(columns)
+        # A column that is null unless a new feature is used needs no new format.
+        for name in (name for name in columns or SCHEMA.names if name not in table.column_names):
+            table = table.append_column(SCHEMA.field(name), pa.nulls(len(table), SCHEMA.field(name).type))
+        return table.select(columns or SCHEMA.names)

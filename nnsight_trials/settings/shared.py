@@ -144,6 +144,12 @@ class Sweep(Setup):
     bands: Annotated[Many[Count], About(BANDS, "Many[int]", repeats=True)] = [1]
     readouts: Annotated[AnyNumber[Source], part("Also measure: lens, cosine, or your own.", "Many[Part]")] = []
     read_layers: Annotated[LayerList | None, About("The layers of the readouts. By default all.", "Numbers")] = None
+    thinking_tokens: Annotated[
+        int | None,
+        Field(ge=1, le=32_768),
+        About("Let a reasoning model think for up to this many tokens first.", "int"),
+    ] = None
+    inject_thinking: Annotated[bool, About("Let the injection run on through the thinking.", "bool")] = False
     ablate: Annotated[Source, material(ABLATE, "Items | Vectors")] = None
     ablate_layer: Annotated[
         Layer | None, About("The block whose direction is ablated everywhere. By default each loses its own.", "float")
@@ -153,6 +159,8 @@ class Sweep(Setup):
     def _reachable_kl(self) -> Self:
         if self.dose == "kl" and min(self.strengths) < 0:
             raise ValueError("under the kl dose a strength is a KL in nats, so it cannot be negative")
+        if self.inject_thinking and not self.thinking_tokens:
+            raise ValueError("`inject_thinking` needs `thinking_tokens`, the budget")
         if self.ablate is None and self.ablate_layer is not None:
             raise ValueError("`ablate_layer` needs `ablate`, the direction to project out")
         return self

@@ -38,6 +38,9 @@ def check(plans: list[Plan], folder: RunFolder) -> None:
         raise folder.conflict("model", ", ".join(sorted(held)), ", ".join(sorted(asked)))
     for plan in plans:
         folder.check(of(plan), manifest)
+        # A setting that only one of the two has, such as thinking, makes no claim to compare.
+        if (before := manifest["sweeps"].get(name(plan), {}).get("setup", plan.setup)) != plan.setup:
+            raise folder.conflict("setup, such as whether the model thinks first", before, plan.setup)
         for task in plan.tasks:
             _check_task(plan, task, folder, manifest)
 

@@ -18,7 +18,7 @@ from ..interventions.health import health, refuse_degenerate, warn_of_health
 from ..interventions.recipes import FROM_FILE, find_recipe, from_pairs
 from ..interventions.vector_files import read_vectors, vectors_identity
 from ..records.folder import MANIFEST, read_manifest
-from ..settings import Setup
+from ..settings import Setup, Sweep
 from ..storage import digest
 
 
@@ -70,11 +70,15 @@ def read_inputs(setup: Setup, engine: Engine, layers: list[int]) -> Inputs:
     }
     if recipe.code:  # its prompts are all that a user's recipe contributes
         identity["set of vectors"] = digest(contrast)
+    methods = [recipe.method, doses.METHODS[setup.dose]]
+    if isinstance(setup, Sweep) and (budget := setup.thinking_tokens):
+        edit = "ran through" if setup.inject_thinking else "stopped before"
+        identity["thinking"] = f"{budget} tokens, which the injection {edit}"
+        methods.append(f"Before it answered, the model thought for up to {identity['thinking']}.")
     if subject.framing:
         identity["prompt format"] = subject.framing
     adapter = find_adapter(setup.adapter, subject, setup.any_base) if setup.adapter else None
     vectors = imported or partial(extract, engine, contrast)
-    methods = [recipe.method, doses.METHODS[setup.dose]]
     return Inputs(Materials(bank, sentences, prompts), recipe.name, vectors, adapter, identity, methods)
 
 

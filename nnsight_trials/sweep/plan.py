@@ -23,6 +23,7 @@ from ..trial import Condition, Injection, RelayedTrial, Trial
 from .grid import Grid
 from .inputs import prompts_of, read_inputs
 from .standing import find_ablation
+from .thinking import check_thinking
 
 
 class Planned(NamedTuple):
@@ -144,6 +145,8 @@ class Plan:
                 edited.positions(injection)
                 self.grid.places_of(injection, planned.condition)
                 self.grid.operation_of(injection, planned.condition.operation)
+            if budget := self.config.thinking_tokens:
+                check_thinking(subject, task, trial, budget, 1 if trial.choices else self.max_new_tokens(task))
             if trial.read:
                 prompt.positions(Injection("", trial.read))
             if trial.choices:

@@ -1,6 +1,7 @@
 """Planned trials become rows of tokens and edits, and rows that are identical become one."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from .inputs import concept_vectors
 from .plan import Plan, Planned
 from .relays import quoting
 from .standing import Standing, standing_edits
+from .thinking import Thought, after_thinking
 
 
 class Injected(NamedTuple):
@@ -39,6 +41,7 @@ class Request(NamedTuple):
     injected: list[Injected]
     row: Row
     standing: Standing
+    thought: Thought | None = None
 
     @property
     def directions(self) -> list[Direction]:
@@ -85,6 +88,9 @@ class Requests:
             self._request(task, planned, self._edited(planned), own, [solved.get(at) or sizes[dose] for dose in own])
             for at, (planned, own) in enumerate(zip(chunk, doses, strict=True))
         ]
+        if self._plan.config.thinking_tokens:
+            asked = [(self._edited(request.planned), request) for request in requests]
+            return after_thinking(self._plan, task, asked, partial(self._jobs, task))
         sources = [request for request in requests if isinstance(request.planned.trial, RelayedTrial)]
         relayed = dict(self._relayed(task, sources))
         return [relayed.get(request.planned.id, request) for request in requests]

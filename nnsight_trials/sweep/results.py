@@ -14,12 +14,20 @@ from ..storage import digest
 from ..tasks.grading import grade_columns, label_of
 from ..tasks.registry import failure
 from ..tasks.task import Task
+from ..tasks.thought_grading import with_thinking
 from ..trial import RelayedTrial
 from .plan import Plan
 from .requests import Request
 
 
 def record(plan: Plan, task: Task, request: Request, result: dict[str, Any]) -> dict[str, Any]:
+    found, thought = answered(plan, task, request, result), request.thought
+    if thought is None:
+        return found
+    return with_thinking(found | {"thinking": thought.text}, thought.finished, list(plan.inputs.materials.bank))
+
+
+def answered(plan: Plan, task: Task, request: Request, result: dict[str, Any]) -> dict[str, Any]:
     planned, subject, cell = request.planned, plan.engine.subject, request.planned.condition
     if not result["finite"]:
         raise TrialsError(
