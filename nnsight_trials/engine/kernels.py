@@ -1,20 +1,49 @@
 """A faster matrix product for float32 on a CPU."""
 
+from collections.abc import Callable
+
 import torch
+
+PACK_AFTER = 16  # calls; packing costs about what it saves in this many
+MOST_PACKED_BYTES = 4e9  # a packed weight is a second copy
 
 
 class OneDnnLinear(torch.nn.Linear):
     """torch sends float32 products to MKL, and oneDNN does the same arithmetic sooner. It has no backward."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if input.requires_grad or self.weight.requires_grad or input.dtype != torch.float32:
+        weight = self.weight
+        if input.requires_grad or weight.requires_grad or input.dtype != torch.float32:
             return super().forward(input)
-        return torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(input, self.laid_out(weight), self.bias, "none", [], "")
+
+    def laid_out(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight
+
+
+def packer() -> Callable[[torch.Tensor], torch.Tensor]:
+    """oneDNN rearranges a weight in every call. This keeps the result until the weight is written to or replaced."""
+    source, version, calls, packed = torch.empty(0), 0, 0, None
+
+    def laid_out(weight: torch.Tensor) -> torch.Tensor:
+        nonlocal source, version, calls, packed
+        if (weight.data_ptr(), weight._version) != (source.data_ptr(), version):
+            # Holding the source keeps its address from passing to another tensor.
+            source, version, calls, packed = weight.detach(), weight._version, 0, None
+        calls += 1
+        if calls == PACK_AFTER:
+            packed = torch.ops.mkldnn._reorder_linear_weight(source)
+        return weight if packed is None else packed
+
+    return laid_out
 
 
 def use_onednn(module: torch.nn.Module) -> None:
     if not (torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")):
         return
-    for child in module.modules():
-        if type(child) is torch.nn.Linear and child.weight.device.type == "cpu":
-            child.__class__ = OneDnnLinear
+    linears = [child for child in module.modules() if type(child) is torch.nn.Linear and child.weight.is_cpu]
+    small = sum(child.weight.nbytes for child in linears) <= MOST_PACKED_BYTES
+    for child in linears:
+        child.__class__ = OneDnnLinear
+        if small and not child.weight.is_inference():  # which counts no writes
+            child.laid_out = packer()  # type: ignore[assignment]

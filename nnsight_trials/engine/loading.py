@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, Gene
 
 from ..errors import TrialsError, brief
 from ..settings import Setup
+from .attention import use_sparing_attention
 from .borrowing import frozen
 from .kernels import use_onednn
 from .subject import IMAGE_TEXT_ONLY, Subject, loading_errors
@@ -74,6 +75,7 @@ def set_up(module: Any, subject: Subject, setup: Setup) -> None:
     module.generation_config = GenerationConfig()
     module._use_kernels = False  # or each change of mode would replace `forward`s that nnsight has wrapped
     use_onednn(module)
+    use_sparing_attention(module)
     frozen(module)
 
 

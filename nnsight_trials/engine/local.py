@@ -13,6 +13,7 @@ from ..errors import TrialsError
 from ..settings import Setup
 from .adapters import Adapter, Misfit, attached
 from .borrowing import preserved
+from .decoding import decode
 from .job import Finished, Job, JobError, out_of_memory
 from .loading import load_module, placement, set_up, wrap
 from .subject import Subject
@@ -71,7 +72,8 @@ class LocalRunner:
                 job = job.only(list(left))
 
     def _results(self, job: Job) -> Iterator[tuple[int, object]]:
-        results = job.function(self.model, job.rows, {"batch_tokens": self.batch_tokens, **job.options})
+        options = {"batch_tokens": self.batch_tokens, "decode": decode, **job.options}
+        results = job.function(self.model, job.rows, options)
         found: list[tuple[int, object]] = []
         more = True
         while more:

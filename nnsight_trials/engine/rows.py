@@ -30,6 +30,7 @@ class Row(TypedDict, total=False):
     picks: tuple[tuple[int, int], ...]  # (stem number, token) pairs whose log-probabilities come back
     reference: Tokens  # the clean prompt that the KL is measured from, if it is not this one
     seed: int  # for sampling
+    stop: Tokens  # the reply also ends once it has written these
     read: Tokens  # the positions that readouts cover
     labels: dict[str, Tokens]  # for the lens: each label's one-token spellings
     forms: dict[str, list[Tokens]]  # for patching: each label's spellings, of any length
@@ -57,6 +58,7 @@ class Options(TypedDict, total=False):
     fast_replies: bool
     send_caches: bool  # NDIF's sandbox puts a cache on the first GPU, where blocks on the others cannot use it
     batch_tokens: int
+    decode: Callable[..., Any]  # only in this process: a quicker loop than `generate`
     # The work.
     directions: dict[str, Any]
     standing: list[Edit]  # made at every position of every pass, clean ones too, before a row's own edits

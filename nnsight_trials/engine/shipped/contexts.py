@@ -84,6 +84,7 @@ def without_cache(output: Any) -> Any:
 
 def perturbed(logits: torch.Tensor, seeds: list[int], step: int, temperature: float) -> torch.Tensor:
     """Add Gumbel noise, so that the argmax is a sample that does not depend on the rest of the batch."""
-    generators = [torch.Generator().manual_seed(seed + step) for seed in seeds]
+    lines = {seed: line for line, seed in enumerate(dict.fromkeys(seeds))}  # a trial has one seed in every cell
+    generators = [torch.Generator().manual_seed(seed + step) for seed in lines]
     uniform = torch.stack([torch.rand(logits.shape[1:], generator=source) for source in generators])
-    return logits.float() - temperature * (-uniform.log()).log().to(logits.device)
+    return logits.float() - temperature * (-uniform.log()).log().to(logits.device)[[lines[seed] for seed in seeds]]

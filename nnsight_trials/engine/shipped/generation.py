@@ -11,14 +11,16 @@ from .contexts import generate, perturbed
 from .edits import batched, prompt_marks, reply_marks
 from .inputs import Results, accepts, cache_name, fits, within_budget
 from .plain import plain_pass
+from .prefill import left_padded, prefilled
 from .scoring import score_rows
-from .tree import Tree, add_prompt, cache_of, clean_pass
+from .tree import cache_of
 
 if TYPE_CHECKING:
-    from ..rows import Options, Row
+    from ..rows import Options, Row, Tokens
 
 # A decoding step costs little more for many rows than for one, so these batches are larger.
 BATCH_FACTOR = 16
+LOCAL_FACTOR = 64  # where the cache is neither sent nor copied
 
 
 def generate_rows(model: Any, rows: list[Row], options: Options) -> Results:
@@ -37,23 +39,21 @@ def replies_to(model: Any, rows: list[Row], options: Options) -> Results:
     # Without the prefix cache, a batch holds prompts of one length and so needs no padding.
     reuse = options["fast_replies"] and options["send_caches"]
     buckets = [0 if reuse and fits(row, options, options["max_new_tokens"]) else len(row["ids"]) for row in rows]
-    order = sorted(range(len(rows)), key=lambda number: (buckets[number], suffix(rows[number])))
+    order = sorted(range(len(rows)), key=lambda number: (buckets[number], rows[number]["ids"]))
     for bucket, run in itertools.groupby(order, lambda number: buckets[number]):
-        numbers = list(run)
+        numbers, decode = list(run), not bucket and options.get("decode")
         sizes = [len(rows[number]["ids"]) + options["max_new_tokens"] for number in numbers]
-        for batch in within_budget(numbers, sizes, BATCH_FACTOR * options["batch_tokens"]):
-            replies = generate_batch(model, [rows[number] for number in batch], bucket == 0, options)
+        budget = (LOCAL_FACTOR if decode else BATCH_FACTOR) * options["batch_tokens"]
+        for batch in within_budget(numbers, sizes, budget):
+            own = [rows[number] for number in batch]
+            replies = decode(model, own, options) if decode else generate_batch(model, own, bucket == 0, options)
             yield from zip(batch, replies, strict=True)
 
 
-def suffix(row: Row) -> int:
-    """How many of the prompt's tokens must run with the edit. The last always does, for the first logits."""
-    return max((len(row["ids"]) - min(edit["positions"]) for edit in row["edits"]), default=1)
-
-
 def generate_batch(model: Any, rows: list[Row], reuse: bool, options: Options) -> list[dict[str, Any]]:
+    """With `reuse`, the prompts take the fast path, and `generate` starts from their last token."""
     width = max(len(row["ids"]) for row in rows)
-    fresh = max(suffix(row) for row in rows) if reuse else width
+    fresh = 1 if reuse else width
     mask = torch.tensor([[0] * (width - len(row["ids"])) + [1] * len(row["ids"]) for row in rows])
     inputs = {
         "input_ids": torch.tensor([[row["ids"][0]] * (width - len(row["ids"])) + [*row["ids"]] for row in rows]),
@@ -65,14 +65,16 @@ def generate_batch(model: Any, rows: list[Row], reuse: bool, options: Options) -
         # Given the usual integer, Gemma 4 runs its later blocks on the last token alone.
         settings["logits_to_keep"] = [-1]
     if fresh < width:
-        settings[cache_name(model)] = prefix_cache(model, [row["ids"][:-fresh] for row in rows], options)
+        prompts = prefilled(model, rows, options)
+        settings[cache_name(model)] = cache_of(prompts, left_padded(prompts["paths"])[:, :-1].clamp(min=0))
 
     def edits_at(step: int) -> dict[Any, Any]:
-        """The first step runs the prompts, which end together, and each later one a token of the replies."""
+        """The first step runs the end of the prompts, and each later one a token of the replies."""
         if step:
             return batched([(n, -1, reply_marks(row, step - 1, options)) for n, row in enumerate(rows)], options)
         marked = [(n, len(row["ids"]), prompt_marks(row, options)) for n, row in enumerate(rows)]
-        return batched([(n, at - end, found) for n, end, marks in marked for at, found in marks.items()], options)
+        tokens = [(n, at - end, found) for n, end, marks in marked for at, found in marks.items() if end - at <= fresh]
+        return batched(tokens, options)
 
     lasting = options["standing"] or any(edit["through_reply"] for row in rows for edit in row["edits"])
     batch = {
@@ -84,10 +86,10 @@ def generate_batch(model: Any, rows: list[Row], reuse: bool, options: Options) -
         "seeds": [row["seed"] for row in rows],
     }
     ids, finite = generate(model, batch)
-    stops = set(options["stop_ids"])
+    path = "fast" if reuse else "plain"
     return [
-        {"ids": until_stop(new, stops), "finite": ok, "path": "fast" if reuse else "plain"}
-        for new, ok in zip(ids[:, width:].tolist(), finite.tolist(), strict=True)
+        {"ids": until_stop(new, options["stop_ids"], row.get("stop", ())), "finite": ok, "path": path}
+        for row, new, ok in zip(rows, ids[:, width:].tolist(), finite.tolist(), strict=True)
     ]
 
 
@@ -109,23 +111,19 @@ def decoding(options: Options) -> dict[str, Any]:
     }
 
 
-def prefix_cache(model: Any, prefixes: list[Any], options: Options) -> Any:
-    """A left-padded cache of the clean prefixes. Padding points at node 0, and the mask hides it."""
-    tree: Tree = {}
-    paths = [add_prompt(tree, ids, {}) for ids in prefixes]
-    width = max(len(path) for path in paths)
-    nodes = torch.tensor([[0] * (width - len(path)) + path for path in paths])
-    return cache_of(clean_pass(model, tree, [], [], options), nodes)
+def has_stopped(ids: list[int], stop_ids: list[int], stop: Tokens = ()) -> bool:
+    return bool(ids) and (ids[-1] in stop_ids or tuple(ids[-len(stop) :]) == tuple(stop))
 
 
-def until_stop(ids: list[int], stop_ids: set[int]) -> list[int]:
-    return ids[: next((place + 1 for place, token in enumerate(ids) if token in stop_ids), len(ids))]
+def until_stop(ids: list[int], stop_ids: list[int], stop: Tokens = ()) -> list[int]:
+    starts = (ids[:size] for size in range(len(ids)))
+    return next((start for start in starts if has_stopped(start, stop_ids, stop)), ids)
 
 
 def generate_with_context(model: Any, row: Row, options: Options) -> dict[str, Any]:
     """A task's own context gives logits, so each new token takes a full pass through it."""
     ids: list[int] = []
-    while len(ids) < options["max_new_tokens"] and not (ids and ids[-1] in options["stop_ids"]):
+    while len(ids) < options["max_new_tokens"] and not has_stopped(ids, options["stop_ids"], row.get("stop", ())):
         logits = plain_pass(model, [(row, tuple(ids))], options)[0]["logits"][None, -1:]
         if logits.isnan().any():
             return {"ids": ids, "finite": False, "path": "plain"}

@@ -31,6 +31,12 @@ def at_kept(logits: torch.Tensor, inputs: dict[str, Any]) -> torch.Tensor:
     return logits if logits.shape[1] == len(keep) else logits[:, keep]
 
 
+def additive(visible: torch.Tensor, options: Options) -> torch.Tensor:
+    """The kind of mask that every attention kernel takes."""
+    dtype = getattr(torch, str(options["dtype"]))
+    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)
+
+
 def within_budget(items: Iterable[Any], sizes: Iterable[int], budget: int) -> Iterator[list[Any]]:
     """Consecutive items whose sizes add up to `budget` at most, and always at least one."""
     batch, total = [], 0  # type: list[Any], int

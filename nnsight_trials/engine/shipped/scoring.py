@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ import torch
 from .edits import first_place, untouched_blocks
 from .inputs import Results, fits
 from .plain import plain_passes
-from .tree import Tree, add_row, clean_pass, injected_pass, injected_trees
+from .tree import Tree, add_prompt, add_row, clean_pass, injected_pass, injected_trees
 
 if TYPE_CHECKING:
     from ..rows import Options, Row
@@ -64,6 +65,7 @@ def families(rows: Numbered, options: Options) -> Iterator[Numbered]:
     family: Numbered = []
     for last, members in enumerate(prompts.values(), 1):
         add_row(tree, clean_twin(members[0][1]), options)
+        add_prompt(tree, members[0][1]["ids"], {})  # which the twin may not share
         family += members
         if len(tree) >= options["batch_tokens"] or last == len(prompts):
             yield family
@@ -76,19 +78,22 @@ def score_fast(model: Any, family: Numbered, options: Options) -> Results:
     injected = sorted(((number, row) for number, row in family if row["edits"]), key=blocks_to_skip)
     tree: Tree = {}
     placed = [add_row(tree, row, options) for row in (*twins, *(row for _, row in unedited if not is_clean(row)))]
+    for _, row in injected:
+        if "reference" in row:  # its injected pass starts from its own prompt, unedited
+            add_row(tree, {**row, "edits": ()}, options)
     starts = {blocks_to_skip(member) - 1 for member in injected} - {-1}
     clean = clean_pass(model, tree, placed, starts, options)
-    references = [normalised(answer) for answer in clean["answers"][: len(twins)]]
+    read = picked([one["row"] for one in placed], clean["answers"])
+    references = {number: read[owner] for number, owner in owners.items()}
 
-    others = iter(clean["answers"][len(twins) :])
+    others = iter(read[len(twins) :])
     for number, row in unedited:
-        reference = references[owners[number]]
-        yield number, summary(row, reference if is_clean(row) else normalised(next(others)), reference, "fast")
+        yield from summaries({number: references[number] if is_clean(row) else next(others)}, references, "fast")
     for skipped, run in itertools.groupby(injected, blocks_to_skip):
         for branch, members in injected_trees(list(run), options):
-            answers = injected_pass(model, branch, list(members.values()), skipped, clean, options)
-            for (number, member), answer in zip(members.items(), answers, strict=True):
-                yield number, summary(member["row"], normalised(answer), references[owners[number]], "fast")
+            answers = injected_pass(model, branch, list(members.values()), skipped, clean, options)["answers"]
+            read = picked([member["row"] for member in members.values()], answers)
+            yield from summaries(dict(zip(members, read, strict=True)), references, "fast")
 
 
 def blocks_to_skip(member: tuple[int, Row]) -> int:
@@ -98,11 +103,11 @@ def blocks_to_skip(member: tuple[int, Row]) -> int:
 def score_plain(model: Any, family: Numbered, options: Options) -> Results:
     family = sorted(family, key=lambda member: member[1].get("layer", 0))
     twins, owners = clean_twins(family)
-    references = list(plain_answers(model, twins, options))
+    read = list(plain_answers(model, twins, options))
+    references = {number: read[owner] for number, owner in owners.items()}
     answers = plain_answers(model, [row for _, row in family if not is_clean(row)], options)
     for number, row in family:
-        reference = references[owners[number]]
-        yield number, summary(row, reference if is_clean(row) else next(answers), reference, "plain")
+        yield from summaries({number: references[number] if is_clean(row) else next(answers)}, references, "plain")
 
 
 def plain_answers(model: Any, rows: list[Row], options: Options) -> Iterator[dict[str, Any]]:
@@ -114,7 +119,7 @@ def plain_answers(model: Any, rows: list[Row], options: Options) -> Iterator[dic
         for tail in own:
             found = next(results)
             after.update({tail[:size]: logits for size, logits in enumerate(found["logits"])})
-        yield normalised(found | {"logits": torch.stack([after[stem] for stem in row["stems"]])})
+        yield from picked([row], [found | {"logits": torch.stack([after[stem] for stem in row["stems"]])}])
 
 
 def leaves(stems: Any) -> list[Any]:
@@ -122,23 +127,32 @@ def leaves(stems: Any) -> list[Any]:
     return [stem for stem in stems if stem not in parents]
 
 
-def normalised(answer: dict[str, Any]) -> dict[str, Any]:
-    return {"logprobs": answer["logits"].float().log_softmax(-1), "readings": answer["readings"]}
+def picked(rows: list[Row], answers: list[Any]) -> list[dict[str, Any]]:
+    """Each row's picks, and its log-probabilities after the prompt. Together, since every read waits for the GPU."""
+    logprobs = torch.cat([answer["logits"] for answer in answers]).float().log_softmax(-1)
+    starts = [0, *itertools.accumulate(len(row["stems"]) for row in rows[:-1])]
+    lines = [start + stem for start, row in zip(starts, rows, strict=True) for stem, _ in row["picks"]]
+    picks = iter(logprobs[lines, [token for row in rows for _, token in row["picks"]]].tolist())
+    return [
+        {"picks": [next(picks) for _ in row["picks"]], "first": first, "readings": answer["readings"] or {}}
+        for row, answer, first in zip(rows, answers, logprobs[starts], strict=True)
+    ]
 
 
-def summary(row: Row, answer: dict[str, Any], clean: dict[str, Any], path: str) -> dict[str, Any]:
+def summaries(found: dict[int, Any], references: dict[int, Any], path: str) -> Results:
     """A few numbers, so that logits never cross the network."""
-    now, before = answer["logprobs"], clean["logprobs"]
-    at = [stem for stem, _ in row["picks"]], [token for _, token in row["picks"]]
-    picked = now[at]
-    kl = torch.where(before[0].isneginf(), 0, before[0].exp() * (before[0] - now[0])).sum()
-    return {
-        "picks": picked.tolist(),
-        "clean_picks": before[at].tolist(),
-        "top": int(now[0].argmax()),
-        "kl": max(float(kl), 0.0),
-        "finite": bool(picked.isfinite().all() and not kl.isnan()),
-        "readings": answer["readings"] or {},
-        "clean_readings": clean["readings"] or {},
-        "path": path,
-    }
+    now, before = (torch.stack([source[number]["first"] for number in found]) for source in (found, references))
+    kls = torch.where(before.isneginf(), 0, before.exp() * (before - now)).sum(-1)
+    for number, top, kl in zip(found, now.argmax(-1).tolist(), kls.tolist(), strict=True):
+        answer, clean = found[number], references[number]
+        summary = {
+            "picks": answer["picks"],
+            "clean_picks": clean["picks"],
+            "top": top,
+            "kl": max(kl, 0.0),
+            "finite": all(map(math.isfinite, answer["picks"])) and not math.isnan(kl),
+            "readings": answer["readings"],
+            "clean_readings": clean["readings"],
+            "path": path,
+        }
+        yield number, summary

@@ -17,14 +17,14 @@ from transformers import DynamicCache
 from .anatomy import replaced, residual
 from .contexts import forward
 from .edits import batched, prompt_marks, reply_marks
-from .inputs import at_kept, cache_name
+from .inputs import additive, at_kept, cache_name
 from .readouts import measurer, read_places, read_positions, states_at
 
 if TYPE_CHECKING:
     from ..rows import Options, Row
 
 Tree = dict[tuple[int, int, Any], int]  # (parent, token, marks) to node number; parents come first
-Placed = dict[str, Any]  # a `row`, and its nodes: where each stem `ends`, and those that are `read`
+Placed = dict[str, Any]  # a `row`, and its nodes: the prompt's `path`, where each stem `ends`, and those `read`
 ROOT = -1
 
 
@@ -43,7 +43,8 @@ def add_row(tree: Tree, row: Row, options: Options) -> Placed:
     ends: dict[Any, int] = {(): path[-1]}
     for stem in row["stems"][1:]:
         ends[stem] = tree.setdefault((ends[stem[:-1]], stem[-1], reply_marks(row, len(stem) - 1, options)), len(tree))
-    return {"row": row, "ends": list(ends.values()), "read": [path[position] for position in read_positions(row)]}
+    read = [path[position] for position in read_positions(row)]
+    return {"row": row, "path": path, "ends": list(ends.values()), "read": read}
 
 
 def ancestry(tree: Tree) -> np.ndarray:
@@ -57,13 +58,11 @@ def ancestry(tree: Tree) -> np.ndarray:
 def packed(tree: Tree, visible: np.ndarray, fresh: np.ndarray, keep: Any, options: Options) -> dict[str, Any]:
     """Inputs that run the `fresh` nodes, on top of a cache of the others."""
     order = np.concatenate([np.flatnonzero(~fresh), np.flatnonzero(fresh)])
-    hidden = torch.from_numpy(~visible[fresh][:, order])
-    dtype = getattr(torch, str(options["dtype"]))
-    mask = torch.zeros(hidden.shape, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)
+    seen = visible[fresh]
     return {
         "input_ids": torch.tensor([token for _, token, _ in tree])[None, torch.from_numpy(fresh)],
-        "position_ids": torch.from_numpy(visible[fresh].sum(1) - 1)[None],
-        "attention_mask": mask[None, None],
+        "position_ids": torch.from_numpy(np.count_nonzero(seen, 1) - 1)[None],
+        "attention_mask": additive(torch.from_numpy(seen.take(order, 1)), options)[None, None],
         "logits_to_keep": (np.cumsum(fresh)[keep] - 1).tolist(),
         "use_cache": True,
     }
@@ -72,11 +71,15 @@ def packed(tree: Tree, visible: np.ndarray, fresh: np.ndarray, keep: Any, option
 def answered(found: dict[str, Any], inputs: dict[str, Any], ends: list[int], rows: list[Placed]) -> list[Any]:
     """Each row's logits, one line per stem, and its readings."""
     logits, lines = at_kept(found["result"].logits, inputs)[0], {node: line for line, node in enumerate(ends)}
+    wanted = logits[[lines[node] for placed in rows for node in placed["ends"]]]
+    own = wanted.split([len(placed["ends"]) for placed in rows])
     readings = found.get("readings") or [None] * len(rows)
-    return [
-        {"logits": logits[[lines[node] for node in placed["ends"]]], "readings": read}
-        for placed, read in zip(rows, readings, strict=True)
-    ]
+    return [{"logits": part, "readings": read} for part, read in zip(own, readings, strict=True)]
+
+
+def keys_and_values(model: Any, found: dict[str, Any]) -> list[Any]:
+    """Each block's pair, as [heads, nodes, width]."""
+    return [(layer.keys[0], layer.values[0]) for layer in found["result"][cache_name(model)].layers]
 
 
 def clean_pass(model: Any, tree: Tree, rows: list[Placed], layers: Any, options: Options) -> dict[str, Any]:
@@ -92,7 +95,7 @@ def clean_pass(model: Any, tree: Tree, rows: list[Placed], layers: Any, options:
         "tree": tree,
         "outputs": found["outputs"],
         "answers": answered(found, inputs, ends, rows),
-        "cache": [(layer.keys[0], layer.values[0]) for layer in found["result"][name].layers],
+        "cache": keys_and_values(model, found),
     }
 
 
@@ -101,6 +104,7 @@ def cache_of(clean: dict[str, Any], nodes: torch.Tensor, skipped: int = 0) -> An
     cache = DynamicCache()
     for layer, pair in enumerate(clean["cache"]):
         keys, values = (part[:1, :, :1] if layer < skipped else part for part in pair)
+        nodes = nodes.to(keys.device)
         cache.update(keys[:, nodes].transpose(0, 1), values[:, nodes].transpose(0, 1), layer)
     return cache
 
@@ -124,8 +128,11 @@ def injected_trees(rows: list[tuple[int, Row]], options: Options) -> Iterator[tu
 
 def injected_pass(
     model: Any, tree: Tree, rows: list[Placed], skipped: int, clean: dict[str, Any], options: Options
-) -> list[Any]:
-    """The answers of an injected tree's `rows`, starting from the clean output of the `skipped` blocks."""
+) -> dict[str, Any]:
+    """The `answers` of an injected tree's `rows`, starting from the clean output of the `skipped` blocks.
+
+    Each node has a `twin` in the clean tree. Those that are `fresh` ran, and come last in the `cache`.
+    """
     twins = {ROOT: ROOT}
     for node, (parent, token, _) in enumerate(tree):
         twins[node] = clean["tree"][twins[parent], token, ()]
@@ -147,7 +154,9 @@ def injected_pass(
     states = [states_at(below, 0, [twins[node] for node in placed["read"]], {}) for placed in rows]
     wanted = [(placed["row"], 0, [columns[node] for node in placed["read"]]) for placed in rows]
     found = forward(model, inputs, edits, keep, known, measurer(model, wanted, options, states))
-    return answered(found, inputs, ends, rows)
+    answers = answered(found, inputs, ends, rows)
+    cache = keys_and_values(model, found) if options["send_caches"] else None
+    return {"answers": answers, "twin": twin, "fresh": fresh, "cache": cache}
 
 
 def known_outputs(clean: dict[str, Any], nodes: torch.Tensor, skipped: int) -> list[Any]:
