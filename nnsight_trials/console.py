@@ -58,6 +58,17 @@ def holding() -> Iterator[None]:
         _held.clear()
 
 
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Drop the preambles, which would announce the same lists at every question."""
+    depth = len(_held)
+    _held.append([])
+    try:
+        yield
+    finally:
+        del _held[depth:]
+
+
 def release() -> None:
     for message in _held.pop() if _held else ():
         notice(message, once=True)

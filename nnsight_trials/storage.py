@@ -108,13 +108,14 @@ def cache_folder() -> Path:
 @contextmanager
 def folder_or_scratch(out: str | Path | None) -> Iterator[Path]:
     """Without `out`, a folder that lasts until Python exits, so that its trials can still be shown or resumed."""
-    if out:
-        yield Path(out).expanduser()
-        return
-    scratch = tempfile.mkdtemp(prefix="nnsight-trials-")
-    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    folder = str(out or tempfile.mkdtemp(prefix="nnsight-trials-"))
+    if not out:
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
     try:
-        yield Path(scratch)
+        yield Path(folder).expanduser()
     except KeyboardInterrupt:
-        notice(f"Stopped. What was done is kept until Python exits: pass out={scratch!r} to resume it.")
+        notice(
+            f"Stopped. What was done is kept{'' if out else ' until Python exits'}: nt.load({folder!r}) reads it, "
+            f"and the same call with out={folder!r} resumes it."
+        )
         raise

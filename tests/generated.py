@@ -41,15 +41,17 @@ ALIASES = re.compile(r"\b(Many|Name|Numbers|Items|Part|Subjects?|Dose|Prompts|Ve
 
 def declaration(name, function):
     own = {"config": "config: _Name | None = None", "source": "source: _Name | DataFrame"}
+    own["prompt"] = "prompt: str | Iterable[str | Mapping[str, str]]"
     parameters = []
     for one in inspect.signature(function).parameters.values():
         if one.kind is one.POSITIONAL_ONLY:
-            parameters += [own[one.name], "/", "*"]
+            parameters = [*parameters[:-2], own[one.name], "/", "*"]
         else:
             hint = "_Name | None" if one.name == "out" else ALIASES.sub(r"_\1", one.annotation)
             parameters.append(f"{one.name}: {hint} = None")
     text = "\n".join(f"    {line}".rstrip() for line in function.__doc__.splitlines()).strip()
-    return f'def {name}({", ".join(parameters)}) -> DataFrame:\n    """{text}\n    """\n'
+    returns = "str | dict[str, float] | DataFrame" if name == "ask" else "DataFrame"
+    return f'def {name}({", ".join(parameters)}) -> {returns}:\n    """{text}\n    """\n'
 
 
 def stub():

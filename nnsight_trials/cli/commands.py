@@ -17,6 +17,7 @@ from ..errors import TrialsError
 from ..settings import Check, Confirm, Sweep, settle
 from ..studies import STUDIES, Study
 from . import display
+from .asking import ask
 from .flags import with_settings
 
 app = typer.Typer(help=library.__doc__, add_completion=False, pretty_exceptions_enable=False)
@@ -101,6 +102,9 @@ def check(config: Config = None, **settings: Any) -> None:
     display.frame(findings)
     if len(failed := findings.check[findings.status == "failed"]):
         raise TrialsError(f"These checks failed: {', '.join(failed)}.")
+
+
+app.command()(ask)
 
 
 def add_study(study: Study) -> None:

@@ -13,6 +13,8 @@ from ..console import printable
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ..commands.shown import ShownTrial
+
 PIPED_WIDTH = 200
 
 
@@ -30,14 +32,14 @@ def line(text: object) -> None:
 def table(columns: list[str], rows: Any) -> None:
     shown = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for column in columns:
-        shown.add_column(column, overflow="fold")
+        shown.add_column(printable(column), overflow="fold")
     for row in rows:
         shown.add_row(*(highlighted(str(cell)) for cell in row))
     stdout().print(shown)
 
 
 def frame(values: "pd.DataFrame") -> None:
-    from ..atlas.files import readable
+    from ..atlas.readable import readable
 
     table(list(values), values.itertuples(index=False) if "detail" in values else readable(values).to_numpy())
 
@@ -49,16 +51,8 @@ def highlighted(text: str) -> Text:
     return shown
 
 
-def trial(found: dict[str, Any]) -> None:
-    prompt = found["prompt"]
-    marks = [(place, mark) for span in found["highlights"] for place, mark in zip(span, "⟦⟧", strict=True)]
-    for place, mark in sorted(marks, key=lambda pair: (-pair[0], pair[1])):
-        prompt = prompt[:place] + mark + prompt[place:]
-    concepts = ", ".join(edit["concept"] for edit in found["edits"]) or "nothing"
-    heading = "{task}, layer {layer}, strength {strength:g}, {control}, group {group}, rotation {rotation}".format(
-        **found
-    )
+def trial(found: "ShownTrial") -> None:
     console = stdout()
-    console.print(Text(printable(heading), "bold"), soft_wrap=True)
-    console.print(highlighted(prompt + found.get("reply", "")), soft_wrap=True)
-    line(f"Injected: {concepts}. Expected: {found['expected']}. Answer: {found['answer']}.\n")
+    console.print(Text(printable(found.heading()), "bold"), soft_wrap=True)
+    console.print(highlighted(found.bracketed()), soft_wrap=True)
+    line("".join(f"{name}: {text}\n" for name, text in found.facts()))

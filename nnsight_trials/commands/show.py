@@ -1,17 +1,21 @@
 """Stored trials, with all that it takes to run them again without this package."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ..console import notice
 from ..errors import TrialsError, unknown
 from ..records.directions import stored_directions
 from ..records.load import Source, locate, read_frame, tables
 from ..sweep.replay import COLUMNS, replayable
+from .shown import ShownTrials
 
 FILTERS = ("model", "task", "layer", "strength", "control", "wording", "operation", "site", "band", "variant")
+VERDICTS = ("right", "wrong", "invalid")
 NUMBERS = ("layer", "strength", "band")
 
 
@@ -32,47 +36,57 @@ def show(
     site: Any = None,
     band: Any = None,
     variant: Any = None,
-) -> Iterator[dict[str, Any]]:
+) -> ShownTrials:
     """Every trial, or a uniform `sample`, as a dict that holds enough to replay it. An edit's `vector` is scaled.
 
     `source` is a run, or some rows of its records. Each keyword keeps the trials with that value, or with any of a
     list of them. `outcome` is `right`, `wrong`, `invalid`, or a grader's category.
+
+    The result is an iterator. In a notebook, it and each of its trials display with the injected tokens marked.
     """
     given = dict(
         zip(FILTERS, (model, task, layer, strength, control, wording, operation, site, band, variant), strict=True)
     )
     if sample is not None and sample < 1:
         raise TrialsError("A sample needs at least 1 trial.")
-    in_memory = isinstance(source, pd.DataFrame) and "folder" in source.attrs and "trial_id" in source
-    [folder] = locate([source.attrs["folder"] if in_memory else source])  # type: ignore[union-attr]
-    records = read_frame([folder], ["trial_id", *FILTERS, "concepts", "outcome", "correct", "valid"])
-    kept = records[records.trial_id.isin(source.trial_id)] if in_memory else records  # type: ignore[union-attr]
-    for name, wanted in (given | {"concept": concept, "outcome": outcome}).items():
-        if wanted is not None:
-            kept = matching(kept, name, wanted)
-    ids = kept.trial_id.to_numpy()
+    selection = source.trial_id if isinstance(source, pd.DataFrame) and "trial_id" in source else None
+    folders = locate([source if selection is None else source[[]]])  # type: ignore[index]
+    records = read_frame(folders, ["trial_id", *FILTERS, "concepts", "outcome", "correct", "valid"])
+    filters = (given | {"concept": concept, "outcome": outcome}).items()
+    wanted = [records.index.isin(matching(records, name, value)) for name, value in filters if value is not None]
+    wanted += [] if selection is None else [records.trial_id.isin(selection)]
+    ids = records.trial_id.to_numpy()[np.all([np.ones(len(records), bool), *wanted], axis=0)]
+    if not len(ids):
+        notice("No trial matches.")
     chosen = set(ids[np.random.default_rng(seed).permutation(len(ids))[:sample]])
-    direction = stored_directions(folder)
-    return (
-        replayable(row, direction)
-        for table in tables([folder], COLUMNS)
-        for row in table.filter(np.array([one in chosen for one in table["trial_id"].to_pylist()], bool)).to_pylist()
-    )
+    return ShownTrials(replayed(folders, chosen), len(chosen))
 
 
-def matching(records: pd.DataFrame, name: str, wanted: Any) -> pd.DataFrame:
+def replayed(folders: list[Path], ids: set[str]) -> Iterator[dict[str, Any]]:
+    """A trial that several runs hold comes from the first."""
+    for folder in folders:
+        direction = stored_directions(folder)
+        for table in tables([folder], COLUMNS):
+            for row in table.filter(np.array([one in ids for one in table["trial_id"].to_pylist()], bool)).to_pylist():
+                ids.discard(row["trial_id"])
+                yield replayable(row, direction)
+
+
+def matching(records: pd.DataFrame, name: str, wanted: Any) -> pd.Index:
     """A value that no trial has is refused, so that a misspelling does not look like an empty result."""
     values = values_of(records, name).dropna()
-    asked = list(wanted) if isinstance(wanted, list | tuple | set | range) else [wanted]
     if name in NUMBERS:
-        asked = [part for one in asked for part in (one.split(",") if isinstance(one, str) else [one])]
         values = values.map("{:g}".format)
     folded = values.astype(str).str.casefold()
-    keys = [spelled(getattr(one, "name", one), name in NUMBERS) for one in asked]
-    if not folded.isin(keys).any():
-        held = sorted(set(values.astype(str)), key=lambda text: (len(text), text) if name in NUMBERS else (0, text))
-        raise unknown(f"{name} among these trials:", ", ".join(map(str, asked)), held[:40] or ["none"])
-    return records.loc[folded.index[folded.isin(keys)].unique().sort_values()]
+    held, keys = set(folded), []
+    for one in wanted if pd.api.types.is_list_like(wanted) else [wanted]:
+        one = getattr(one, "name", getattr(one, "__name__", one))  # a Task, a Model or a function
+        listed = isinstance(one, str) and one.casefold() not in held
+        keys += [spelled(part, name in NUMBERS) for part in (one.split(",") if listed else [one])]
+    if strange := [key for key in keys if key not in held and not (name == "outcome" and key in VERDICTS)]:
+        known = sorted(set(values.astype(str)), key=lambda text: (len(text), text) if name in NUMBERS else (0, text))
+        raise unknown(f"{name} in this run:", strange[0], known[:40] or ["none"])
+    return folded.index[folded.isin(keys)]
 
 
 def spelled(value: Any, number: bool) -> str:

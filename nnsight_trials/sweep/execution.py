@@ -97,7 +97,8 @@ def _execute(plan: Plan, folder: RunFolder, done: np.ndarray, lost: set[str], co
             for new_records, new_directions in batches(plan, requests, done, lambda note: advance(0, note)):
                 directions.update(new_directions)
                 records.extend(new_records)
-                if plan.config.remote or len(records) >= FLUSH_RECORDS or time.monotonic() - flushed > FLUSH_SECONDS:
+                due = len(records) >= FLUSH_RECORDS or time.monotonic() - flushed > FLUSH_SECONDS
+                if due or plan.engine.setup.remote:
                     flush()
                     flushed = time.monotonic()
                 advance(len(new_records))

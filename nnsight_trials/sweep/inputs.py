@@ -11,6 +11,7 @@ from ..data.materials import Materials
 from ..data.prompts import Prompts, overrides_of, read_prompts
 from ..engine.adapters import Adapter, find_adapter
 from ..engine.engine import Engine
+from ..engine.resident import engine_of
 from ..errors import TrialsError
 from ..interventions import doses
 from ..interventions.extraction import Vectors, extract
@@ -38,7 +39,7 @@ def prompts_of(setup: Setup) -> Prompts:
 
 def open_engine(model: Any, setup: Setup, folder: Path | None = None) -> Engine:
     calibration = [text.format() for text in prompts_of(setup)["calibration"]["prompts"]]
-    engine = Engine(model, setup, calibration, folder and folder / "jobs")
+    engine = engine_of(model, setup, calibration, folder and folder / "jobs")
     if folder and (folder / MANIFEST).is_file():
         stored = read_manifest(folder).get("models", {}).get(engine.subject.name, {})
         engine.subject = engine.subject.known_as(stored.get("revision"))

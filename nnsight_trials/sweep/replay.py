@@ -9,7 +9,8 @@ import numpy as np
 from ..engine.shipped.draws import drawn, is_draw
 
 HEAD = ("trial_id", "model", "revision", "adapter", "task", "layer", "strength", "control", "wording", "operation",
-        "site", "band", "group", "rotation", "prompt", "highlights", "expected", "answer", "input_ids")  # fmt: skip
+        "site", "band", "group", "rotation", "prompt", "highlights", "expected", "answer", "input_ids",
+        "concepts", "reachable", "correct", "valid", "outcome", "top_token")  # fmt: skip
 COLUMNS = [*HEAD, "edits", "choices", "labels", "logprobs", "clean_logprobs", "generated_ids", "reply", "readouts"]
 Lookup = Callable[[str], np.ndarray]
 

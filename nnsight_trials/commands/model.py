@@ -1,0 +1,149 @@
+"""A model that is loaded once, and then explored and swept."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+
+from ..console import hushed, said
+from ..engine.resident import Resident
+from ..engine.subject import Loaded
+from ..errors import TrialsError
+from ..settings import Check, settle
+from ..settings.asking import Ask
+from ..settings.keywords import keywords
+from ..sweep.asking import NO_SENTENCES
+from ..sweep.inputs import concept_vectors, open_engine, read_inputs
+from .ask import Answer, Chat, ask
+
+F = TypeVar("F", bound=Callable[..., Any])
+Numbers: TypeAlias = float | Sequence[float] | np.ndarray
+Part: TypeAlias = str | Callable[..., Any]
+Named: TypeAlias = dict[str, torch.Tensor]
+
+
+def documented(method: F) -> F:
+    """Describe each keyword as its setting is described."""
+    names = inspect.signature(method).parameters
+    found = {one.name: one for one in keywords(Ask)}
+    lines = []
+    for name in (name for name in names if name in found and names[name].kind is inspect.Parameter.KEYWORD_ONLY):
+        one = found.get(f"{name}s", found[name]) if found[name].text.startswith("Another name") else found[name]
+        lines.append(f"    {name}: {one.text}" + f" Default: {one.default}." * bool(one.default))
+    method.__doc__ = "\n".join([inspect.cleandoc(method.__doc__ or ""), "", "Args:", *lines])
+    return method
+
+
+def given(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
+    return {key: value for key, value in arguments.items() if key not in ("self", *others) and value is not None}
+
+
+class Model(Resident):
+    """A model that loads once. Give it as `model=` to any function, which then loads nothing again."""
+
+    @documented
+    def __init__(
+        self,
+        model: str | Path | torch.nn.Module | Any,
+        tokenizer: Any = None,
+        *,
+        name: str | None = None,
+        remote: bool = False,
+        revision: str | None = None,
+        dtype: Literal["float32", "bfloat16", "float16"] | None = None,
+        device: str | None = None,
+        trust_remote_code: bool | None = None,
+        plain: bool | None = None,
+        batch_tokens: int | None = None,
+        max_jobs: int | None = None,
+        job_timeout: float | None = None,
+    ) -> None:
+        """`model` is a Hub id, a folder, or a transformers, PEFT or nnsight model, which is left as it was.
+
+        A loaded model can come with its `tokenizer`, and with a `name` for its records.
+        """
+        where = given(locals(), "model", "tokenizer", "name", "__class__")
+        said.clear()
+        if not isinstance(model, str | Path):
+            model = Loaded(model, tokenizer, name)
+        elif tokenizer is not None or name is not None:
+            raise TrialsError("`tokenizer` and `name` go with a model that is already loaded. Leave them out.")
+        super().__init__(model, where)
+        self._runner_for(self._setup, None)
+
+    @property
+    def name(self) -> str:
+        """What records call it."""
+        return self._subject.name
+
+    @property
+    def depth(self) -> int:
+        """The number of blocks. Layers count from 0."""
+        return self._subject.depth
+
+    def __repr__(self) -> str:
+        where = "NDIF" if self._setup.remote else self._runner_for(self._setup, None).facts["device"]
+        return f"<Model {self.name}: {self.depth} layers of width {self._subject.width}, on {where}>"
+
+    @documented
+    def ask(
+        self,
+        prompt: Chat,
+        *,
+        concept: str | torch.Tensor | np.ndarray | Sequence[Any] | Mapping[Any, Any] | None = None,
+        layer: Numbers | None = None,
+        strength: Numbers | None = None,
+        dose: Literal["raw", "norm", "kl"] | None = None,
+        choices: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+        operation: Part | Sequence[Part] | None = None,
+        control: Part | Sequence[Part] | None = None,
+        site: str | Sequence[str] | None = None,
+        band: int | Sequence[int] | None = None,
+        extent: Literal["span", "last-token", "onward", "through-reply"] | None = None,
+        system: str | None = None,
+        prefill: str | None = None,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+        recipe: Part | None = None,
+        vectors: str | Path | Mapping[Any, Any] | None = None,
+        adapter: str | Path | None = None,
+        **settings: Any,
+    ) -> Answer:
+        """The reply to a prompt or a chat, under an edit. `settings` are any others that `nnsight_trials.ask` takes.
+
+        The edit covers the text marked with `span`, or else everything from the user's first turn through the reply.
+        With `choices`, each one's probability comes back instead. Several edits give a table, led by the clean answer.
+        """
+        return ask(prompt, **given(locals(), "prompt", "settings"), **settings, model=self)
+
+    @documented
+    def vectors(
+        self,
+        concepts: Any = None,
+        layer: Numbers = 0.5,
+        *,
+        recipe: Part | None = None,
+        baseline: Any = None,
+        pairs: Any = None,
+        prompts: str | Path | Mapping[str, Any] | None = None,
+    ) -> Named | dict[int, Named]:
+        """The vectors that a sweep over these `concepts` injects, as `{concept: tensor}`, at their natural length.
+
+        `concepts` is a word, a list or a file. A list of layers gives `{layer: {concept: tensor}}`.
+        """
+        settings = given(locals())
+        if isinstance(concepts, str) and not re.search(r"[./\\:]", concepts):
+            settings["concepts"] = concepts.split(",")
+        setup = settle(Check, None, settings | {"model": self, "sentences": NO_SENTENCES})
+        engine = open_engine(self, setup)
+        layers = engine.subject.layers(setup.layers)
+        with hushed():
+            inputs = read_inputs(setup, engine, layers)
+        found = concept_vectors(engine, inputs, layers)
+        tensors = {at: {concept: torch.tensor(vector) for concept, vector in found[at].items()} for at in layers}
+        return tensors if np.ndim(layer) or layers[1:] else tensors[layers[0]]
