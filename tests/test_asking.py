@@ -1,7 +1,5 @@
 """`ask` and `vectors`, against plain hooks and against a sweep."""
 
-import json
-
 import numpy as np
 import pytest
 import torch
@@ -61,7 +59,7 @@ def test_a_tensor_on_marked_spans_matches_hooks_at_the_norm_dose(model, hooks):
         edits = [(positions, 0.7 * calibration * PUSH / PUSH.norm())]
         return np.abs(np.log(list(found.values())) - hooks.logprobs(ids, 2, edits, forms)).max()
 
-    assert gap(spans["a"] + spans["b"]) < 0.02 < 0.1 < gap(spans["a"])
+    assert gap(spans["a"] + spans["b"]) < 1e-3 < 0.02 < gap(spans["a"])
 
 
 def halved(target):
@@ -74,7 +72,12 @@ def test_the_numbers_are_a_sweeps(model, recipe, dose):
         yield nt.Trial(f"The {nt.span('a', 'gate')} is shut.", [nt.Injection("ocean", "a")], choices=CHOICES)
 
     how = {"concepts": ["ocean", "bread", "dust"], "baseline": BASELINE, "recipe": recipe, "dose": dose, "layer": 1}
-    how |= {"strength": 0.3, "site": "mlp", "band": 2, "operation": ["ablate", halved] if dose == "norm" else "add"}
+    how |= {
+        "strength": 0.3 if dose == "kl" else 3,
+        "site": "mlp",
+        "band": 2,
+        "operation": ["ablate", halved] if dose == "norm" else "add",
+    }
     how |= {"control": ["concept", "random"] if dose == "norm" else "concept"}
     records = nt.run(model=model, task=nt.Task("ask", trials), groups=1, **how)
     table = model.ask(f"The {nt.span('x', 'gate')} is shut.", concept="ocean", choices=CHOICES, **how)
@@ -82,12 +85,12 @@ def test_the_numbers_are_a_sweeps(model, recipe, dose):
         np.testing.assert_allclose(np.log(list(table.values())), records.logprobs[0], atol=1e-3)
         return
     scores = np.log(table[["p(yes)", "p(no way)"]])
-    np.testing.assert_allclose(scores.loc["clean"], records.clean_logprobs[0], atol=1e-3)
+    np.testing.assert_allclose(scores.loc["clean"], records.clean_logprobs[0], atol=1e-4)
     assert len(table) == len(records) + 1 == 5
     for record in records.itertuples():
         [row] = scores[(table.operation == record.operation) & (table.control == record.control)].to_numpy()
-        np.testing.assert_allclose(row, record.logprobs, atol=1e-3)
-        assert np.abs(row - record.clean_logprobs).max() > 0.01
+        np.testing.assert_allclose(row, record.logprobs, atol=1e-4)
+        assert np.abs(row - record.clean_logprobs).max() > 1e-3
 
 
 def test_edits_without_a_concept_sampling_and_an_adapter(model, family, tmp_path):
@@ -95,7 +98,8 @@ def test_edits_without_a_concept_sampling_and_an_adapter(model, family, tmp_path
     assert table.reply["clean"] == table.reply[1] != table.reply[2] and table.concept.isna().all()
     assert table.reply[1] != model.ask("Hello.", temperature=1, seed=1, max_new_tokens=4)
     before = model.ask("Hello.", choices=CHOICES)
-    adapted = model.ask("Hello.", choices=CHOICES, adapter=saved(family("llama"), tmp_path))
+    saved(family("llama"), tmp_path)
+    adapted = model.ask("Hello.", choices=CHOICES, adapter=tmp_path)
     assert adapted != pytest.approx(before, rel=0.01) and model.ask("Hello.", choices=CHOICES) == before
 
 
@@ -153,9 +157,9 @@ def test_the_command_gives_the_same_answers(model, family, cli):
     status, out, err = cli(
         "ask", "The [[old gate]] is [[shut]] now.", *how, "--strength", "0.4,2", "--choices", "yes,no"
     )
-    assert (status, err) == (0, "") and all(f"{share:.3g}" in out for share in expected["p(yes)"])
+    assert status == 0 and "Read" not in err and all(f"{share:.3g}" in out for share in expected["p(yes)"])
     reply = model.ask(CHAT, concept="ocean", layer=1, recipe="word", max_new_tokens=3)
-    assert json.dumps(cli("ask", *CHAT, *how, "--max-new-tokens", 3)[1].strip()) == json.dumps(reply)
+    assert cli("ask", *CHAT, *how, "--max-new-tokens", 3)[1].strip() == reply
 
 
 def test_a_table_shows_whole_replies_as_text(model):

@@ -1,5 +1,8 @@
 """The settings of one question."""
 
+# Pydantic copies defaults.
+# ruff: noqa: RUF012
+
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
