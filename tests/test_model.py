@@ -116,7 +116,9 @@ def test_a_remote_model_connects_once_and_answers_as_a_local_one(model, llama, s
     pd.testing.assert_frame_equal(remote.ask("Hi.", **ask), here[0])
     asked = len(server.jobs)
     assert remote.ask("Hi.", **ask | {"strength": 2}) == here[0].reply[2] and len(server.jobs) == asked + 1
-    assert_same_records(nt.run(**small | {"model": remote}), here[1])
+    records = nt.run(**small | {"model": remote})
+    assert_same_records(records, here[1])
+    assert "unfinished" not in set(nt.confirm(records, model=remote, groups=2).verdict)
     with pytest.raises(nt.TrialsError, match="has remote=True"):
         nt.run(**small | {"model": remote}, remote=False)
     with pytest.raises(nt.TrialsError, match=r"(?i)remote|NDIF"):
