@@ -9,6 +9,7 @@ import torch
 from hooks import Hooks, replay_gap
 from simulate_signal import patchable
 from support import flags
+from tiny import WIDTH
 
 import nnsight_trials as nt
 from nnsight_trials.studies.patching.measures import ratios, shares
@@ -93,6 +94,15 @@ def test_a_whole_block_carries_all_of_the_effect_and_nothing_below_the_edit_carr
 def test_other_families_and_edits_match_hooks(grid, family, tmp_path, name, more):
     nt.patch(**grid | {"model": family(name), "patch_layers": [2], "positions": "all"} | more, out=tmp_path)
     assert_like_hooks(Hooks(family(name)), tmp_path)
+
+
+def test_a_standing_ablation_is_in_both_runs(grid, folder, tmp_path):
+    ablate = {"refusal": torch.ones(WIDTH)}
+    nt.patch(**grid, ablate=ablate, patch_layers=2, patch_sites="block", positions="all", out=tmp_path)
+    for shown, whole in zip(nt.show(tmp_path), nt.show(folder), strict=True):
+        assert shown["readouts"]["needed block all"]["2"] == pytest.approx(shown["clean_logprobs"], abs=1e-4)
+        assert shown["readouts"]["enough block all"]["2"] == pytest.approx(shown["logprobs"], abs=1e-4)
+        assert shown["clean_logprobs"] != pytest.approx(whole["clean_logprobs"], abs=1e-3)
 
 
 def test_a_module_that_is_not_there_is_named_and_nothing_is_stored(grid, family, tmp_path):

@@ -55,6 +55,9 @@ TERMS = [
     ("sink-aligned", r"sink.aligned", "Pointing along the very large activations at the start of a prompt, which "
      "carry no concept."),
     ("readout", r"\breadout|read.layer", "Something measured inside the model, at the read layer, beside the answer."),
+    ("held out", r"held.out", "Kept aside while something was chosen, and then used to measure it."),
+    ("attention and MLP", r"\bMLP", "The two modules of a block. Attention moves information between tokens, and the "
+     "MLP works on each token alone."),
 ]  # fmt: skip
 
 

@@ -3,7 +3,7 @@
 
 from typing import Annotated
 
-from .fields import About, Count, Many, Source
+from .fields import About, Count, Layer, Many, Source, about
 from .shared import (
     BANDS,
     CONTROLS,
@@ -17,7 +17,9 @@ from .shared import (
     Setup,
     Site,
     Strengths,
+    Sweep,
     Tasks,
+    material,
     part,
 )
 
@@ -36,3 +38,7 @@ class Tracing(Setup):
     operations: Annotated[Many[Source], part(OPERATIONS, "Many[Part]")] = ["add"]
     sites: Annotated[Many[Site], About(SITES, "Many[str]", repeats=True)] = ["block"]
     bands: Annotated[Many[Count], About(BANDS, "Many[int]", repeats=True)] = [1]
+    ablate: Annotated[
+        Source, material("A direction to project out of every block: contrast pairs, or vectors.", "Items | Vectors")
+    ] = None
+    ablate_layer: Annotated[Layer | None, about(Sweep, "ablate_layer")] = None

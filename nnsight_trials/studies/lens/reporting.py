@@ -91,7 +91,8 @@ def lens_chart(curve: pd.DataFrame, tops: pd.DataFrame) -> Any:
     injected = "layer " + table.layer.astype(str) + table.strength.map(", strength {:g}".format)
     table = table.assign(panel=panel_names(table), injected=injected)
     title = "signal (nats)"
-    base = alt.Chart().encode(x=alt.X("read_layer:Q", title="read layer", axis=alt.Axis(tickMinStep=1, format="d")))
+    depth = {"scale": alt.Scale(nice=False, zero=False, padding=8), "axis": alt.Axis(tickMinStep=1, format="d")}
+    base = alt.Chart().encode(x=alt.X("read_layer:Q", title="read layer", **depth))
     line = base.encode(color=alt.Color("injected:N", legend=LEGEND))
     held = base.transform_filter("isValid(datum.peak)")
     panel = alt.layer(

@@ -67,7 +67,7 @@ def finding(name: str, rows: pd.DataFrame) -> Finding:
 
 def sentences(scope: str, rows: pd.DataFrame) -> Iterator[str]:
     blocks, parts = rows[rows.patch_site == "block"], rows[rows.patch_site != "block"]
-    most = blocks.patch_layer[(blocks.gained_low > MOST) & (blocks.p_gained < ALPHA)]
+    most = blocks.patch_layer[blocks.gained_low > MOST]
     if scope == "answer" and len(most):
         yield f"Of the patched blocks, that of layer {most.min()} is the first to hold most of it at the answer."
     if scope == "span" and len(most):
@@ -117,8 +117,8 @@ def heatmap(name: str, rows: pd.DataFrame) -> Any:
     order = [f"{QUESTIONS[way]} {where}" for where in WHERE.values() for way in WAYS]
     chart = panel.facet(alt.Facet("panel:N", sort=order), data=data(table), columns=2).resolve_scale(x="independent")
     subtitle = (
-        f"{name}. Per cent of a shift of {rows['shift'].iloc[0]:+.3f} nats, over its 95% interval. "
-        "* is above zero after allowing for all the patches."
+        f"{name}. Per cent of a shift of {rows['shift'].iloc[0]:+.3f} nats, with 95% intervals. "
+        "A star marks a share above zero, allowing for all the patches."
     )
     return styled(chart, "The share of the shift that each patch carries", subtitle)
 
