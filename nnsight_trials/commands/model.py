@@ -73,7 +73,7 @@ class Model(Resident):
         elif tokenizer is not None or name is not None:
             raise TrialsError("`tokenizer` and `name` go with a model that is already loaded. Leave them out.")
         super().__init__(model, where)
-        self._runner_for(self._setup, None)
+        _ = open_engine(self, self._setup).runner  # loads the weights, or reaches NDIF
 
     @property
     def name(self) -> str:

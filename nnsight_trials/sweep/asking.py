@@ -68,7 +68,8 @@ def answer(prompt: Any, config: Ask) -> list[dict[str, Any]]:
     if len(order) > MAX_ROWS:
         raise TrialsError(f"That makes {len(order):,} answers, and `ask` gives up to {MAX_ROWS:,}. Use `run`.")
     plan.count()
-    requests, found = Requests(plan), {}
+    requests = Requests(plan)
+    found: dict[str, dict[str, Any]] = {}
     with progress(engine.subject.name, len(order), shown=engine.setup.remote or len(order) > QUIET_ROWS) as advance:
         for records, _ in batches(plan, requests, status=lambda note: advance(0, note)):
             found |= {record["trial_id"]: record for record in records}

@@ -42,7 +42,8 @@ def content_of(turn: Any, role: str) -> str:
 def clean_trial(prompt: Any, config: Ask) -> tuple[Trial, list[Injection]]:
     """The trial, and where a concept would go: on the marked spans, or else from the user's first turn on."""
     turns, system = conversation(prompt, config.system)
-    texts, names = [system or "", *turns, config.prefill], []
+    texts = [system or "", *turns, config.prefill]
+    names: list[str] = []
 
     def marked(text: str) -> str:
         names.append(str(len(names)))
