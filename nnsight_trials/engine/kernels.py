@@ -1,17 +1,27 @@
 """A faster matrix product for float32 on a CPU."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 import torch
 
 PACK_AFTER = 16  # calls; packing costs about what it saves in this many
 MOST_PACKED_BYTES = 4e9  # a packed weight is a second copy
+AFTER_KEYS = {"q_proj", "o_proj", "mlp"}  # parts of a block on which its keys and values do not depend
 
 
 class OneDnnLinear(torch.nn.Linear):
     """torch sends float32 products to MKL, and oneDNN does the same arithmetic sooner. It has no backward."""
 
+    wanted: torch.Tensor | None = None  # see `only_at`
+
     def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if self.wanted is None or input.shape[:-1] != self.wanted.shape:
+            return self.product(input)
+        found = input.new_zeros(*self.wanted.shape, self.out_features)
+        return found.index_put_((self.wanted,), self.product(input[self.wanted]))
+
+    def product(self, input: torch.Tensor) -> torch.Tensor:
         weight = self.weight
         if input.requires_grad or weight.requires_grad or input.dtype != torch.float32:
             return super().forward(input)
@@ -36,6 +46,20 @@ def packer() -> Callable[[torch.Tensor], torch.Tensor]:
         return weight if packed is None else packed
 
     return laid_out
+
+
+@contextlib.contextmanager
+def only_at(last_block: torch.nn.Module, wanted: torch.Tensor) -> Iterator[None]:
+    """Where its output is not `wanted`, the last block need give only keys and values. The rest is left as zeros."""
+    named = last_block.named_modules()
+    spared = [child for name, child in named if isinstance(child, OneDnnLinear) and AFTER_KEYS & set(name.split("."))]
+    try:
+        for child in spared:
+            child.wanted = wanted
+        yield
+    finally:
+        for child in spared:
+            child.wanted = None
 
 
 def use_onednn(module: torch.nn.Module) -> None:

@@ -15,11 +15,12 @@ from .adapters import Adapter, Misfit, attached
 from .borrowing import preserved
 from .decoding import decode
 from .job import Finished, Job, JobError, out_of_memory
+from .kernels import only_at
 from .loading import load_module, placement, set_up, wrap
 from .subject import Subject
 
 GPU_BATCH_TOKENS = 2048
-CPU_BATCH_TOKENS = 256
+CPU_BATCH_TOKENS = 512
 HOLD_FACTOR = 20  # a user's model is held this many times as long as it took to set up
 
 
@@ -72,7 +73,7 @@ class LocalRunner:
                 job = job.only(list(left))
 
     def _results(self, job: Job) -> Iterator[tuple[int, object]]:
-        options = {"batch_tokens": self.batch_tokens, "decode": decode, **job.options}
+        options = {"batch_tokens": self.batch_tokens, "decode": decode, "only_at": only_at, **job.options}
         results = job.function(self.model, job.rows, options)
         found: list[tuple[int, object]] = []
         more = True

@@ -58,7 +58,9 @@ class Options(TypedDict, total=False):
     fast_replies: bool
     send_caches: bool  # NDIF's sandbox puts a cache on the first GPU, where blocks on the others cannot use it
     batch_tokens: int
-    decode: Callable[..., Any]  # only in this process: a quicker loop than `generate`
+    # Savings that need classes of their own, and so exist only in this process.
+    decode: Callable[..., Any]
+    only_at: Callable[..., Any]
     # The work.
     directions: dict[str, Any]
     standing: list[Edit]  # made at every position of every pass, clean ones too, before a row's own edits

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # A decoding step costs little more for many rows than for one, so these batches are larger.
 BATCH_FACTOR = 16
-LOCAL_FACTOR = 64  # where the cache is neither sent nor copied
+LOCAL_FACTOR = 32  # where the cache is neither sent nor copied
 
 
 def generate_rows(model: Any, rows: list[Row], options: Options) -> Results:

@@ -7,6 +7,7 @@ nodes at or below an edit, and only the blocks from the first edit on.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -153,10 +154,16 @@ def injected_pass(
     below = {place: clean["outputs"][place] for place in read_places(options) - keep}
     states = [states_at(below, 0, [twins[node] for node in placed["read"]], {}) for placed in rows]
     wanted = [(placed["row"], 0, [columns[node] for node in placed["read"]]) for placed in rows]
-    found = forward(model, inputs, edits, keep, known, measurer(model, wanted, options, states))
+    with sparing(model, np.isin(np.flatnonzero(fresh), [*ends, *read]), options):
+        found = forward(model, inputs, edits, keep, known, measurer(model, wanted, options, states))
     answers = answered(found, inputs, ends, rows)
     cache = keys_and_values(model, found) if options["send_caches"] else None
     return {"answers": answers, "twin": twin, "fresh": fresh, "cache": cache}
+
+
+def sparing(model: Any, wanted: np.ndarray, options: Options) -> Any:
+    only_at = options.get("only_at")
+    return only_at(model.layers[-1]._module, torch.from_numpy(wanted)[None]) if only_at else contextlib.nullcontext()
 
 
 def known_outputs(clean: dict[str, Any], nodes: torch.Tensor, skipped: int) -> list[Any]:

@@ -1,0 +1,69 @@
+"""The table of docs/performance.md: five kinds of work on a CPU, each beside its baseline."""
+
+import argparse
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import races
+import shapes
+import torch
+from common import MODEL, warm_engine
+from transformers import AutoModelForCausalLM
+
+SETTINGS = {"device": "cpu", "recipe": "word"}
+# The demo's grid. What these commands cost does not depend on the model, so a toy one stands in.
+DEMO = "--layers 0,1,2,3 --dose norm --strengths 0.2,0.4,0.8 --groups 6 --control concept --control text"
+
+
+def commands(checkout, model, out):
+    """Seconds for a finished run's first report, and for running its sweep again, each in a new process."""
+
+    def timed(*words):
+        program = [sys.executable, "-c", "from nnsight_trials.cli import main; main()", *words]
+        started = time.perf_counter()
+        subprocess.run(program, cwd=checkout, env=os.environ | {"PYTHONPATH": "."}, check=True, capture_output=True)
+        return time.perf_counter() - started
+
+    sweep = ["run", "--model", model, *DEMO.split(), "--device", "cpu", "--no-report", "--out", out]
+    timed(*sweep)
+    return timed("report", out), timed(*sweep)
+
+
+def waiting(earlier):
+    with tempfile.TemporaryDirectory() as scratch:
+        model = Path(scratch, "toy")
+        shapes.llama("toy").save_pretrained(model)
+        shapes.tokenizer().save_pretrained(model)
+        ours = commands(Path(__file__).parents[1], model, Path(scratch, "ours"))
+        theirs = commands(earlier, model, Path(scratch, "theirs")) if earlier else (None, None)
+    works = ("`report` on a run of the demo's size", "Rerunning that finished sweep")
+    return [{"work": work, "ours": one, "theirs": other} for work, one, other in zip(works, ours, theirs, strict=True)]
+
+
+def sweeps():
+    engine = warm_engine(**SETTINGS)
+    plain = AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32", use_kernels=False)
+    yield races.long_replies(engine, plain, groups=3, **SETTINGS)
+    yield races.localise(engine, plain, 40, groups=4, **SETTINGS)
+    yield races.training(engine, plain, 4, **SETTINGS)
+
+
+def processor():
+    facts = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
+    named = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in facts)}
+    name = f"{named['model name']} (family {named['cpu family']})" if "model name" in named else platform.processor()
+    return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--earlier", type=Path, help="a checkout of an earlier version: the last two rows' baseline")
+    earlier = parser.parse_args().earlier
+    races.table([*sweeps(), *waiting(earlier)])
+    print(f"\n{processor()}, torch {version('torch')}")
