@@ -51,12 +51,13 @@ def main(words=None):
 
     # Rounding hides a small fault in half precision, so the device first has to pass in float32.
     passed = True
-    for shape, dtype in [("toy", "float32"), *[(given.shape, "bfloat16")] * on_gpu]:
+    for shape, dtype in (("toy", "float32"), (given.shape, "bfloat16")):
         print(f"\nParity in nats: {shape}, {dtype}\n")
         engine, model = opened(shape, given.device, dtype)
         passed &= parity.check(engine, model, **SETTINGS)
-    print(f"\nSpeed: {shape}, {dtype}\n")
-    races.table(timings(engine, model, shape))
+        if dtype == ("bfloat16" if on_gpu else "float32"):
+            print(f"\nSpeed: {shape}, {dtype}\n")
+            races.table(timings(engine, model, shape))
     return 0 if passed else "Parity failed: see the tables above."
 
 

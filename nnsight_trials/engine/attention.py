@@ -78,5 +78,15 @@ def after_start(query: Any, key: Any, value: Any, mask: Any, scaling: float) -> 
         return (each.transpose(0, 1).flatten(1, 2) @ once).unflatten(1, (rows, -1)).transpose(0, 1)
 
     weights = torch.cat([with_start(query, start_key.mT), query @ key.mT], -1).add_(mask).softmax(-1)
-    found = weights[..., size:] @ value + with_start(weights[..., :size], start_value)
+    found = weighted(weights[..., size:], value) + with_start(weights[..., :size], start_value)
     return found.reshape(rows, 1, -1, found.shape[-1])
+
+
+def weighted(weights: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """`weights @ value`, as sums of lines of the cache's store. For such thin products that is twice as quick."""
+    rows, heads, tokens, width = value.shape
+    room = value.stride(1) // width
+    store = value.as_strided((rows * heads * room, width), (width, 1))
+    lines = (room * torch.arange(rows * heads).view(rows, heads, 1, 1) + torch.arange(tokens)).expand_as(weights)
+    bags = {"input": lines.reshape(-1, tokens), "per_sample_weights": weights.reshape(-1, tokens)}
+    return torch.nn.functional.embedding_bag(**bags, weight=store, mode="sum").view(rows, heads, -1, width)

@@ -1,4 +1,4 @@
-"""A faster matrix product for float32 on a CPU."""
+"""Quicker kernels for the same arithmetic."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -71,3 +71,14 @@ def use_onednn(module: torch.nn.Module) -> None:
         child.__class__ = OneDnnLinear
         if small and not child.weight.is_inference():  # which counts no writes
             child.laid_out = packer()  # type: ignore[assignment]
+
+
+@contextlib.contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """cuDNN builds a plan for each new shape, and nearly every pass here has one."""
+    enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(enabled)

@@ -15,7 +15,7 @@ from .adapters import Adapter, Misfit, attached
 from .borrowing import preserved
 from .decoding import decode
 from .job import Finished, Job, JobError, out_of_memory
-from .kernels import only_at
+from .kernels import only_at, without_cudnn_attention
 from .loading import load_module, placement, set_up, wrap
 from .subject import Subject
 
@@ -45,9 +45,10 @@ class LocalRunner:
     def holding(self) -> Iterator[None]:
         """Whoever traces or trains `model` outside `stream` does so inside this."""
         if self._held:
-            yield
+            with without_cudnn_attention():
+                yield
             return
-        with preserved(self.model._module):
+        with preserved(self.model._module), without_cudnn_attention():
             try:
                 self._held = True
                 set_up(self.model._module, self._subject, self._setup)
