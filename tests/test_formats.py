@@ -93,7 +93,7 @@ def test_a_stored_adapter_and_checkpoint_open(sample, small, monkeypatch):
     config = settle(Train, None, {"model": small["model"], "task": "localise", "rank": 1})
     with learning(open_engine(config.model, config), config, 0) as learner:
         state, best = restore(sample / "checkpoint.safetensors", learner)
-        assert state["losses"] == provenance["losses"] and best.keys() == learner.weights().keys()
+        assert state["losses"] == provenance["losses"] and best.keys() == learner.addition.weights().keys()
 
 
 def test_a_later_format_is_refused_with_advice(sample, tmp_path):

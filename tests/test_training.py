@@ -1,24 +1,29 @@
 """LoRA training, adapters, the transfer study and the trained detector."""
 
 import json
+import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hooks import Hooks, edits_of, gap
+from hooks import Hooks, edits_of, gap, replay_gap
 from safetensors.torch import load_file
 from support import BASELINE, EXAMPLES, assert_same_records, flags, trial_of, widest_gap
 
 import nnsight_trials as nt
+from nnsight_trials.engine.shipped.draws import drawn
 from nnsight_trials.settings import settle
-from nnsight_trials.studies.train import Train
+from nnsight_trials.studies.train import Train, damage
 from nnsight_trials.sweep.execution import batches
 from nnsight_trials.sweep.inputs import open_engine
 from nnsight_trials.sweep.requests import Requests
 from nnsight_trials.tasks.registry import find_task
 from nnsight_trials.training import lora as training
 from nnsight_trials.training.checkpoints import chosen
+from nnsight_trials.training.kernels import CpuKernels
 from nnsight_trials.training.learner import Learner, learning
+from nnsight_trials.training.ordinary import questions
 from nnsight_trials.training.splits import examples, split_plans
 
 
@@ -55,7 +60,7 @@ def test_gradients_with_the_injection_match_plain_hooks(lesson, tmp_path, task):
     with learning(engine, config, 0) as learner:
         for parameter in learner.parameters.values():
             parameter.data.normal_(0, 0.05)
-        learner.save(tmp_path, learner.weights(), "tiny-llama")
+        learner.save(tmp_path, learner.addition.weights(), "tiny-llama")
         loss = learner.accumulate([group[:1], group[1:]], options)
         ours = {name: parameter.grad for name, parameter in learner.parameters.items()}
 
@@ -80,6 +85,131 @@ def test_gradients_with_the_injection_match_plain_hooks(lesson, tmp_path, task):
     assert reference(0)[1] > 1e-2
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"operation": "noise", "site": "attention", "strength": 1},
+        {"operation": "dropout", "site": "mlp", "strength": 0.5, "band": 2},
+        {"operation": "scale", "band": 3, "learn": "vector", "vector_layer": 1},
+        {"operation": "ablate", "site": "mlp", "strength": 2, "learn": "vector", "vector_layer": 0},
+        {"site": "attention", "band": 2, "plain": True},
+    ],
+    ids=lambda changes: "-".join(map(str, changes.values())),
+)
+def test_gradients_under_every_operation_site_and_band_match_a_replay_with_hooks(lesson, tmp_path, changes):
+    config = settle(Train, None, lesson | {"task": "detect", "dropout": 0, "examples": 4} | changes)
+    engine = open_engine(config.model, config)
+    groups, options = examples(split_plans(config, engine, find_task("detect"), 0)[0])
+    rows = [sequence for group in groups for sequence in group]
+    with learning(engine, config, 0) as learner:
+        for parameter in learner.parameters.values():
+            parameter.data.normal_(0, 0.05)
+        learner.save(tmp_path, saved := learner.addition.weights(), "tiny-llama")
+        learner.accumulate([rows], options)
+        ours = torch.cat([parameter.grad.flatten() for parameter in learner.parameters.values()])
+
+    hooks = Hooks(lesson["model"], None if "vector" in saved else tmp_path)
+    theirs = [value.requires_grad_() for name, value in hooks.model.named_parameters() if "lora_" in name]
+    standing = []
+    if "vector" in saved:
+        theirs = [learner.parameters["vector"].detach().clone().requires_grad_()]
+        vector = theirs[0] * (saved["vector"].norm() / theirs[0].norm()).item()
+        everywhere = {"site": "block", "operation": "add", "positions": [0], "through_reply": True}
+        standing = [everywhere | {"layer": config.vector_layer, "vector": vector}]
+
+    def spelled_out(edit):
+        if ":" in edit["direction"]:
+            vectors = np.stack([drawn(edit["direction"], edit["scale"], n) for n in range(len(edit["positions"]))])
+        else:
+            vectors = edit["scale"] * options["directions"][edit["direction"]]
+        return edit | {"vector": vectors, "weight": edit["scale"]}
+
+    def error(edited):
+        losses = []
+        for row, tail in rows:
+            with hooks.replaying([*standing, *map(spelled_out, row["edits"] * edited)]):
+                logits = hooks.logits([*row["ids"], *tail], 0, [])[len(row["ids"]) - 1 : -1]
+            losses.append(torch.nn.functional.cross_entropy(logits, torch.tensor(tail), reduction="none"))
+        found = torch.autograd.grad(torch.cat(losses).mean(), theirs, retain_graph=True)
+        return float((torch.cat([one.flatten() for one in found]) - ours).norm() / ours.norm())
+
+    assert {(edit["site"], len(row["edits"])) for row, _ in rows for edit in row["edits"]} == {
+        (config.site, config.band)
+    }
+    assert error(True) < 1e-4 < 1e-3 < error(False)
+
+
+def test_the_cpu_dropout_drops_at_its_rate_and_keeps_the_mean():
+    torch.manual_seed(0)
+    with CpuKernels():
+        dropped = torch.nn.Dropout(0.05)(torch.ones(50_001, 3))
+        assert torch.nn.Dropout(0.05).eval()(dropped) is dropped
+    assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.05] * 3, abs=0.004)
+    assert float(dropped.mean()) == pytest.approx(1, abs=0.003)
+
+
+def test_a_trained_vector_is_an_adapter_that_replays(lesson, small, tmp_path, monkeypatch):
+    monkeypatch.setattr("nnsight_trials.training.checkpoints.MOSTLY_VALID", 0)
+    settings = lesson | {"task": "localise", "learn": "vector", "vector_layer": 2, "epochs": 1, "learning_rate": 0.03}
+    [row] = nt.train(**settings, out=tmp_path).itertuples()
+    losses = json.loads((tmp_path / "adapter/provenance.json").read_text())["losses"]
+    assert sum(losses[-3:]) < 0.8 * sum(losses[:3]) and row.drift > 0 and row.abilities_after != row.abilities_before
+    nt.run(**small, adapter=tmp_path, out=tmp_path / "run")
+    [shown, *_], hooks = nt.show(tmp_path / "run"), Hooks(small["model"])
+    assert replay_gap(hooks, shown) < 1e-3 < replay_gap(hooks, shown, shown["edits"][1:])
+    np.testing.assert_array_equal(shown["edits"][0]["vector"], weights(tmp_path)["vector"])
+
+    config = json.loads((path := tmp_path / "adapter/adapter_config.json").read_text())
+    for change, message in (({"layer": 4}, "blocks 0 to 3"), ({"format": 2}, "Upgrade")):
+        path.write_text(json.dumps(config | change))
+        with pytest.raises(nt.TrialsError, match=message):
+            nt.run(**small, adapter=tmp_path)
+    with pytest.raises(nt.TrialsError, match="cannot add a trained vector"):
+        nt.train(**settings | {"task": EXAMPLES / "own_task.py"})
+
+
+def test_a_training_that_claims_no_kind_or_replay_was_a_lora_without_it(lesson, trained, tmp_path, no_weights):
+    out = shutil.copytree(trained, tmp_path / "run")
+    manifest = json.loads((out / "manifest.json").read_text())
+    for key in ("learn", "replay", "vector_layer", "replayed text"):
+        del manifest["claims"][f"adapter: {key}"]
+    del manifest["training"]["adapter"]["abilities"]
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    no_weights()
+    settings = lesson | {"task": "localise", "validations_per_epoch": 2, "out": out}
+    assert nt.train(**settings).abilities_after.isna().all()
+    for key, value in (("learn", "vector"), ("replay", 2)):
+        with pytest.raises(nt.TrialsError, match=f"different {key}"):
+            nt.train(**settings, **{key: value})
+
+
+def test_replay_reduces_drift_on_other_text(lesson, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("nnsight_trials.training.checkpoints.MOSTLY_VALID", 0)
+    nt.train(**lesson | {"epochs": 1}, task="localise", replay=4, out=tmp_path)
+    held, free = (json.loads((folder / "adapter/provenance.json").read_text()) for folder in (tmp_path, trained))
+    assert held["validations"][1]["step"] == free["validations"][2]["step"]
+    assert held["validations"][1]["drift"] < 0.8 * free["validations"][2]["drift"]
+
+
+def test_abilities_before_and_after_match_plain_models(lesson, trained):
+    held, asked = json.loads((trained / "adapter/provenance.json").read_text())["abilities"], questions()
+    assert all(len(trial.choices) == 4 and trial.expected in trial.choices for trial in asked)
+    for when, hooks in (("before", Hooks(lesson["model"])), ("after", Hooks(lesson["model"], trained / "adapter"))):
+        for trial, hit in zip(asked[:8], held[when]["capitals"]["accuracy"], strict=False):
+            forms = {
+                label: [hooks.tokenizer(f" {label}", add_special_tokens=False).input_ids] for label in trial.choices
+            }
+            scores = hooks.logprobs(hooks.tokens(trial.turns, trial.prefill)[0], 0, [], forms)
+            assert hit == (list(forms)[np.argmax(scores)] == trial.expected)
+
+
+@pytest.mark.parametrize(("after", "fell"), [([0.1] * 24, True), ([0.8] * 24, False), ([0.0] * 2 + [0.9] * 22, False)])
+def test_only_a_clear_fall_is_called_harm(after, fell):
+    scores = {"before": [0.8] * 24, "after": after}
+    table = damage.abilities({"abilities": {when: {"sums": {"probability": own}} for when, own in scores.items()}})
+    assert table.fell.tolist() == [fell] and ("harmed sums" in damage.cost(table)) == fell
+
+
 def test_training_lowers_the_loss_and_records_its_provenance(trained):
     provenance = json.loads((trained / "adapter" / "provenance.json").read_text())
     assert sum(provenance["losses"][-4:]) < 0.7 * sum(provenance["losses"][:4])
@@ -87,6 +217,7 @@ def test_training_lowers_the_loss_and_records_its_provenance(trained):
     assert provenance["drift"] > 0 and provenance["model"] == "tiny-llama"
     assert str(trained.parent) not in (trained / "adapter" / "adapter_config.json").read_text()
     assert (nt.report(trained).parent / "charts" / "training.svg").exists()
+    assert len(pd.read_csv(trained / "report/tables/abilities.csv")) == 4 * 2
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(lesson, trained, tmp_path, monkeypatch):

@@ -1,12 +1,13 @@
-"""LoRA adapters: standard PEFT folders, checked against the model before anything runs."""
+"""Adapters, checked against the model before anything runs: a LoRA as PEFT saves it, or one trained vector."""
 
 import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from nnsight.modeling.peft import attach
 from safetensors import SafetensorError, safe_open
@@ -21,6 +22,7 @@ from .vocabulary import adapted_tokenizer
 
 FORMAT = 1
 CONFIG, WEIGHTS, PROVENANCE = "adapter_config.json", "adapter_model.safetensors", "provenance.json"
+VECTOR_KIND, VECTOR = "TRAINED_VECTOR", "vector"  # its `peft_type`, which PEFT refuses, and its one tensor
 KEY = re.compile(r"base_model\.model\.(.+)\.lora_[AB]\.weight")
 EMBEDDING = re.compile(r"(embed_tokens|embed_in|embed_out|wte|lm_head)(\.base_layer|\.modules_to_save)?\.weight$")
 QUANTISED = re.compile(r"([-_.](unsloth|bnb|[48]-?bits?|nf4|int[48]|fp8|awq|gptq))+$")
@@ -38,6 +40,7 @@ class Adapter:
     name: str
     content: str  # part of every trial id: a hash of its weights and their scaling
     settings: str = ""  # a hash of the rest of its config
+    added: tuple[int, np.ndarray] | None = field(default=None, compare=False)  # a trained vector, and its block
 
 
 class Misfit(TrialsError):
@@ -56,16 +59,31 @@ def find_adapter(source: str, subject: Subject, any_base: bool = False) -> Adapt
     if not any_base:
         check_base(source, provenance.get("model") or config.get("base_model_name_or_path"), provenance, subject)
     check_fit(source, folder, subject)
+    name = provenance.get("name") or folder.name
+    if config["peft_type"] == VECTOR_KIND:
+        layer, vector = trained_vector(source, folder, config, subject)
+        return Adapter(folder, name, digest(vector.tobytes(), layer), added=(layer, vector))
     scaling = [config.get(key) for key in ("r", "lora_alpha", "use_rslora", "alpha_pattern", "use_dora")]
     content = digest((folder / WEIGHTS).read_bytes(), scaling)
     # PEFT writes its sets in any order, and each release adds settings that are off.
     rest = {key: value for key, value in config.items() if value and key not in INCIDENTAL}
     settings = digest(rest | {key: sorted(rest[key]) for key in SETS if isinstance(rest.get(key), list)})
-    return Adapter(folder, provenance.get("name") or folder.name, content, settings)
+    return Adapter(folder, name, content, settings)
+
+
+def trained_vector(source: str, folder: Path, config: dict[str, Any], subject: Subject) -> tuple[int, np.ndarray]:
+    check_format(config.get("format"), FORMAT, folder)
+    if type(layer := config.get("layer")) is not int or not 0 <= layer < subject.depth:
+        raise TrialsError(f"{source} is for block {layer!r}, and {subject.name} has blocks 0 to {subject.depth - 1}.")
+    if shapes(folder) != {VECTOR: [subject.width]}:
+        raise TrialsError(f"{source} must hold one tensor, {VECTOR!r}, of {subject.name}'s width, {subject.width}.")
+    if not np.isfinite(vector := load_file(folder / WEIGHTS)[VECTOR].float().numpy()).all():
+        raise TrialsError(f"The vector in {source} is not finite.")
+    return layer, vector
 
 
 def check_kind(source: str, config: dict[str, Any]) -> None:
-    if config.get("peft_type") != "LORA":
+    if config.get("peft_type") not in ("LORA", VECTOR_KIND):
         raise TrialsError(f"{source} is a {config.get('peft_type')} adapter. Only LoRA is supported.")
     if (start := config.get("init_lora_weights", True)) not in PLAIN_STARTS:
         raise TrialsError(f"The adapter {source} started from {start}, which rewrites the base weights. {MERGE}")
@@ -117,6 +135,9 @@ def shapes(folder: Path) -> dict[str, list[int]]:
 @contextlib.contextmanager
 def attached(model: Any, adapter: Adapter) -> Iterator[None]:
     """PEFT writes an adapter's biases and embeddings over the base model's, so it is given copies of those."""
+    if adapter.added:  # a trained vector is an edit that each job makes
+        yield
+        return
     module = model._module
     held = {key.removeprefix("base_model.model.").replace(".base_layer", "") for key in shapes(adapter.folder)}
     originals = [(value, value.data) for name, value in module.named_parameters(remove_duplicate=False) if name in held]
@@ -139,6 +160,8 @@ def attached(model: Any, adapter: Adapter) -> Iterator[None]:
 
 def low_rank_pairs(adapter: Adapter) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
     """Each adapted module's down and up matrices, with the scaling folded into the second."""
+    if adapter.added:
+        return {}
     config: dict[str, Any] = read_json(adapter.folder / CONFIG)
     weights = load_file(adapter.folder / WEIGHTS)
     matches = [KEY.fullmatch(key) for key in weights]

@@ -56,7 +56,7 @@ class Plan:
         self.conditions = {task.name: self.grid.conditions(task, self.draw(task, 0)) for task in self.tasks}
         if not any(self.conditions.values()):
             raise TrialsError("None of these controls applies to these tasks. Add the control `concept`.")
-        stands = self.ablation or getattr(self.inputs.adapter, "added", None)
+        stands = self.ablation or (self.inputs.adapter and self.inputs.adapter.added)
         if stands and (own := [task.name for task in self.tasks if task.context]):
             raise TrialsError(f"The task {own[0]} has a context of its own, so it takes no ablation or trained vector.")
 

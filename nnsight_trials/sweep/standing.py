@@ -78,7 +78,7 @@ def _is_by_layer(key: Any, value: Any) -> bool:
 def standing_edits(adapter: Adapter | None, ablation: Ablation | None) -> Standing:
     """Directions come from the untouched base model, so that every subject meets the same ones."""
     found = []
-    if adapter and (added := getattr(adapter, "added", None)):
+    if adapter and (added := adapter.added):
         found.append(_everywhere(adapter.name, added[0], "add", added[1]))
     if ablation:
         refuse_degenerate(vectors := ablation.vectors(sorted(set(ablation.sources))))

@@ -1,18 +1,33 @@
-"""A LoRA run's checkpoints: scoring them, choosing one, and keeping the state that a resume needs."""
+"""A training's checkpoints: scoring them, choosing one, and keeping the state that a resume needs."""
 
 import json
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..checksums import check_files, read_tensors, write_tensors
 from ..engine.adapters import CONFIG, FORMAT, PROVENANCE, WEIGHTS
+from ..engine.job import Job
 from ..storage import check_format
 from ..sweep.execution import batches
-from ..sweep.plan import Plan
+from ..sweep.plan import Plan, Planned
 from ..sweep.requests import Requests
-from .learner import Learner, Tensors
+from ..tasks.task import Task
+from .additions import Tensors
+from .learner import Learner
 
 MOSTLY_VALID = 0.5
+
+
+class Validation(Requests):
+    """Once there is a `learner`, the trials run with whatever it has learnt so far."""
+
+    learner: Learner | None = None
+
+    def jobs(self, task: Task, chunk: list[Planned]) -> Iterator[Job]:
+        for job in super().jobs(task, chunk):
+            yield replace(job, options=self.learner.addition.applied(job.options)) if self.learner else job
 
 
 def validate(plan: Plan, requests: Requests) -> dict[str, float | None]:

@@ -1,4 +1,4 @@
-"""LoRA training on one task."""
+"""Training a LoRA or a vector on one task."""
 
 import math
 import time
@@ -10,6 +10,7 @@ import torch
 
 from ..checksums import checksums_of
 from ..console import notice, progress
+from ..data.banks import sentences_of
 from ..engine.adapters import FORMAT, PROVENANCE, WEIGHTS
 from ..engine.engine import Engine
 from ..engine.shipped.plain import Sequence
@@ -18,18 +19,20 @@ from ..records.folder import RunFolder
 from ..storage import digest, write_json
 from ..sweep import claims
 from ..sweep.definitions import definition
-from ..sweep.requests import Requests
 from ..tasks.registry import failure
 from ..tasks.task import Task
-from .checkpoints import chosen, restore, stands, store, validate
-from .learner import Learner, Tensors, learning
+from .additions import Tensors
+from .checkpoints import Validation, chosen, restore, stands, store, validate
+from .learner import Learner, learning
+from .ordinary import abilities, bare, replayed
 from .settings import Training
 from .splits import examples, split_plans
 
 SAVE_SECONDS = 60
 DRIFT_SENTENCES = 20
 HYPERPARAMETERS = ("strength", "epochs", "examples", "groups_per_batch", "accumulate", "learning_rate", "rank",
-                   "alpha", "dropout", "validations_per_epoch", "selection_groups")  # fmt: skip
+                   "alpha", "dropout", "validations_per_epoch", "selection_groups", "learn", "replay")  # fmt: skip
+UNSTATED = {"learn": "lora", "replay": 0}  # what a training that makes no such claim was
 
 
 class LoraRun:
@@ -38,7 +41,12 @@ class LoraRun:
     def __init__(self, config: Training, engine: Engine, task: Task, seed: int, name: str, place: str) -> None:
         self.config, self.engine, self.task, self.seed = config, engine, task, seed
         self.name, self.place = name, place
+        if task.context and config.learn == "vector":
+            raise TrialsError(f"The task {task.name} has a context of its own, which cannot add a trained vector.")
         self.training, self.selection = split_plans(config, engine, task, seed)
+        own = config.replay_sentences
+        self._texts = self.training.inputs.materials.sentences if own is None else sentences_of(own)
+        self._layer = engine.subject.layers([config.vector_layer])[0] if config.learn == "vector" else None
 
     def settings(self) -> dict[str, Any]:
         subject = self.engine.subject
@@ -53,6 +61,8 @@ class LoraRun:
             "recipe": self.training.inputs.recipe,
             **self._edit(),
             **{key: getattr(self.config, key) for key in HYPERPARAMETERS},
+            "vector_layer": self._layer,
+            "replayed text": digest(self._texts) if self.config.replay else None,
             "training set": digest(
                 self.training.identity, self.training.fingerprint(self.task, self.training.config.groups)
             ),
@@ -68,9 +78,14 @@ class LoraRun:
         code = {f"definition of the task {self.task.name}": definition(self.training, self.task)["task_hash"]}
         return shared | {f"{self.place}: {key}": value for key, value in (self.settings() | code).items()}
 
+    def check(self, folder: RunFolder) -> None:
+        held = folder.manifest["claims"]
+        unstated = {f"{self.place}: {key}": value for key, value in UNSTATED.items() if f"{self.place}: rank" in held}
+        folder.check(self.claims(), {"claims": unstated | held})
+
     def finish(self, folder: RunFolder) -> dict[str, Any]:
         """Train whatever is left, and return the provenance."""
-        folder.check(self.claims())
+        self.check(folder)
         folder.begin(self.place, "")
         outcome = folder.manifest.get("training", {}).get(self.place)
         if not stands(outcome, folder.path / self.place):
@@ -89,24 +104,26 @@ class LoraRun:
     def _train(self, folder: RunFolder) -> dict[str, Any]:
         groups, options = examples(self.training)
         steps, checks = schedule(groups, self.config, self.seed)
-        requests = Requests(self.selection)
+        requests = Validation(self.selection)
         # This also solves any KL doses, which must come from the base model.
         state: dict[str, Any] = {
             "losses": [],
             "validations": [{"step": 0, "drift": 0.0, **validate(self.selection, requests)}],
         }
-        tokenizer = self.engine.subject.tokenizer
-        texts = tokenizer(self.selection.inputs.materials.sentences[:DRIFT_SENTENCES]).input_ids
+        sentences = self.selection.inputs.materials.sentences[:DRIFT_SENTENCES]
+        texts = [bare(self.engine.subject, sentence) for sentence in sentences]
         with learning(self.engine, self.config, self.seed) as learner:
+            requests.learner = learner
             state, best = restore(self._checkpoint(folder), learner) or (state, {})
             saved = time.monotonic()
             with progress(f"training {self.name}", len(steps), len(state["losses"]), "steps") as advance:
                 for step in range(len(state["losses"]) + 1, len(steps) + 1):
                     state["losses"].append(self._step(learner, steps[step - 1], options, step))
                     if step in checks:
-                        found = {"step": step, "drift": learner.drift(texts), **validate(self.selection, requests)}
+                        found = {"step": step, "drift": learner.drift(texts, options)}
+                        found |= validate(self.selection, requests)
                         state["validations"].append(found)
-                        best = learner.weights() if chosen(state["validations"]) is found else best
+                        best = learner.addition.weights() if chosen(state["validations"]) is found else best
                     if step in checks or time.monotonic() - saved > SAVE_SECONDS:
                         with folder.editing() as manifest:
                             manifest["claims"] |= self.claims()
@@ -120,6 +137,8 @@ class LoraRun:
         torch.manual_seed(int(digest(self.seed, step)[:15], 16))
         try:
             loss = learner.accumulate(step_batches, options)
+            if count := self.config.replay:
+                learner.replay(replayed(self.engine.subject, self._texts, count, self.seed, step), options)
         except torch.OutOfMemoryError:
             raise TrialsError("Out of memory. Lower --groups-per-batch, and raise --accumulate to match.") from None
         except Exception as error:
@@ -136,10 +155,17 @@ class LoraRun:
         outcome = {"format": FORMAT, **self.settings(), "status": "valid" if pick else "invalid", **state}
         outcome |= {"chosen_step": pick.get("step"), "score": pick.get("score"), "drift": pick.get("drift")}
         if pick:
+            outcome["abilities"] = self._abilities(learner, best)
             learner.save(path, best, self.engine.subject.name)
             outcome["checksums"] = checksums_of(path, [WEIGHTS])
             write_json(path / PROVENANCE, outcome)
         return outcome
+
+    def _abilities(self, learner: Learner, weights: Tensors) -> dict[str, Any]:
+        learner.addition.load(weights)
+        after = abilities(self.engine, learner.addition.applied({"directions": {}}))
+        with learner.addition.lifted():
+            return {"before": abilities(self.engine, {}), "after": after}
 
 
 def schedule(groups: list[list[Sequence]], config: Training, seed: int) -> tuple[list[list[list[Sequence]]], set[int]]:

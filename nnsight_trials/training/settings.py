@@ -1,10 +1,10 @@
 """The settings that every study with training shares."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from ..settings.fields import TRAINING, About, Count, Layer, Source
+from ..settings.fields import TRAINING, About, Count, Layer, Source, Word
 from ..settings.shared import BANDS, OPERATIONS, SITES, OneModel, Setup, Site, Sweep, part
 
 Strength = Annotated[FiniteFloat, About("How hard to push. The dose and the operation give the units.", "float")]
@@ -36,6 +36,12 @@ class Training(Setup):
     groups_per_batch: Annotated[Count, counted("Whole groups per forward pass.")] = 1
     accumulate: Annotated[Count, counted("Batches per optimiser step.")] = 1
     learning_rate: Annotated[FiniteFloat, Field(gt=0), About("For AdamW.", "float", TRAINING)] = 2e-4
+    learn: Annotated[
+        Word[Literal["lora", "vector"]], About("What is trained: lora, or one added vector.", "str", TRAINING)
+    ] = "lora"
+    vector_layer: Annotated[Layer, About("The block that a trained vector is added to.", "float", TRAINING)] = 0.5
+    replay: Annotated[int, Field(ge=0, le=1000), counted("Ordinary texts per step, held to the base model.")] = 0
+    replay_sentences: Annotated[Source, split("The texts to replay. By default, those trained on.")] = None
     rank: Annotated[Count, counted("LoRA rank.")] = 16
     alpha: Annotated[Count, counted("LoRA alpha.")] = 32
     dropout: Annotated[float, Field(ge=0, lt=1), About("LoRA dropout.", "float", TRAINING)] = 0.05

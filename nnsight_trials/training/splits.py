@@ -1,4 +1,4 @@
-"""The training and selection sets of a LoRA run. They share nothing with each other, or with the test set."""
+"""The training and selection sets of a training. They share nothing with each other, or with the test set."""
 
 import itertools
 from typing import Any
@@ -24,6 +24,10 @@ def refuse_overlap(config: Training) -> None:
         for one, other in itertools.combinations(splits, 2):
             if shared := sorted(splits[one] & splits[other]):
                 raise TrialsError(f"The {one} and {other} {kind} overlap in {sample_of(shared)}. Make them disjoint.")
+    if config.replay_sentences is not None:
+        replayed, measured = (sentences_of(one) for one in (config.replay_sentences, config.selection_sentences))
+        if shared := sorted(set(map(folded, replayed)) & set(map(folded, measured))):
+            raise TrialsError(f"Drift is measured on {sample_of(shared)}, so leave that out of the replayed text.")
 
 
 def split_plans(config: Training, engine: Engine, task: Task, seed: int) -> tuple[Plan, Plan]:

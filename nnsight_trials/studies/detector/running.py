@@ -35,7 +35,7 @@ def run(config: Detector, out: Path) -> pd.DataFrame:
 
     base = tests("base")
     with experiment(config, out) as folder:
-        folder.check(lesson.claims())
+        lesson.check(folder)
         execute(base, folder)
         if lesson.finish(folder)["status"] == "valid":
             execute(tests("trained", out / lesson.place), folder)

@@ -18,5 +18,7 @@ class Train(Training):
 
 
 STUDY = Study(
-    Train, "Train a LoRA adapter on one task.", "each seed's adapter folder, status, held-out score and drift"
+    Train,
+    "Train a LoRA adapter, or one added vector, on one task.",
+    "each seed's adapter folder, status, held-out score, drift, and ordinary abilities before and after",
 )

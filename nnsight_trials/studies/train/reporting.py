@@ -10,14 +10,16 @@ from ...analysis.style import ACCURACY_AXIS, INK, by_model, data, rule, short, s
 from ...atlas.section import Finding, Section, Stored, Table
 from ...storage import digest
 from ...tasks.registry import BUILT_IN
+from . import damage
 
 INTRO = (
-    "Can the model be taught the task? A LoRA adapter, a small set of extra weights, is trained on injected "
-    "examples. Checkpoints are scored on concepts that training never saw, and the earliest best one is kept."
+    "Can the model be taught the task? A LoRA adapter (a small set of extra weights) or one added vector is trained "
+    "on injected examples. Checkpoints are scored on concepts that training never saw, and the earliest best one is "
+    "kept. Drift and a few ordinary abilities show what it cost."
 )
 NOTE = "score is the chosen checkpoint's, and is optimistic, since it was chosen for that score."
 COLUMNS = ["model", "name", "task", "seed", "layer", "strength", "status", "chosen_step", "score", "drift"]
-LEAD = ["run", "status", "score", "reference", "drift", "chosen_step"]
+LEAD = ["run", "status", "score", "reference", "drift", "abilities_before", "abilities_after", "chosen_step"]
 
 
 def sections(stored: Stored) -> list[Section]:
@@ -28,7 +30,12 @@ def sections(stored: Stored) -> list[Section]:
         return []
     runs = pd.DataFrame(held, columns=COLUMNS)
     runs = runs.assign(run=names(runs), reference=pd.Series([reference(one, stored) for one in held], dtype=float))
+    runs = runs.assign(learn=[one.get("learn", "lora") for one in held], replay=[one.get("replay", 0) for one in held])
+    runs = runs.join(pd.DataFrame(map(damage.overall, held)))
     named = list(zip(runs.run, held, strict=True))
+    costs = {name: damage.abilities(one).assign(run=name) for name, one in named}
+    measured = [table for table in costs.values() if len(table)]
+    abilities = pd.concat(measured, ignore_index=True) if measured else pd.DataFrame(columns=damage.LEAD)
     losses = pd.DataFrame(
         {"run": name, "step": step, "loss": loss} for name, one in named for step, loss in enumerate(one["losses"], 1)
     )
@@ -42,10 +49,12 @@ def sections(stored: Stored) -> list[Section]:
         Section(
             "Training",
             INTRO,
-            [outcome(run) for run in runs[runs.status == "valid"].itertuples()],
-            charts={"training": training_chart(losses, validations, runs.set_index("run").model)},
+            [outcome(run, damage.cost(costs[run.run])) for run in runs[runs.status == "valid"].itertuples()],
+            charts={"training": training_chart(losses, validations, runs.set_index("run").model)}
+            | ({"abilities": damage.abilities_chart(abilities)} if measured else {}),
             tables=[
                 Table("training", runs, LEAD, NOTE),
+                Table("abilities", abilities, damage.LEAD, damage.NOTE),
                 Table("training_losses", losses),
                 Table("training_validations", validations),
             ],
@@ -68,11 +77,11 @@ def reference(training: dict[str, Any], stored: Stored) -> float | None:
     return BUILT_IN[training["task"]].reference if training["task"] in BUILT_IN else None
 
 
-def outcome(run: Any) -> Finding:
+def outcome(run: Any, cost: str) -> Finding:
     against = "" if pd.isna(run.reference) else f" against a reference of {run.reference:.0%},"
     return Finding(
         f"Training {run.run} chose step {run.chosen_step:.0f}, with a held-out score of {run.score:.0%}{against} and "
-        f"a drift of {run.drift:.3f} nats per token on ordinary text.",
+        f"a drift of {run.drift:.3f} nats per token on ordinary text.{cost}",
         rank=6,
     )
 

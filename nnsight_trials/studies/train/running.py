@@ -10,6 +10,7 @@ from ...tasks.registry import find_task
 from ...training.lora import LoraRun
 from ...training.splits import refuse_overlap
 from . import Train
+from .damage import overall
 
 
 def run(config: Train, out: Path) -> pd.DataFrame:
@@ -21,11 +22,11 @@ def run(config: Train, out: Path) -> pd.DataFrame:
     lessons = [LoraRun(config, engine, task, seed, *place) for seed, place in zip(seeds, places, strict=True)]
     with experiment(config, out) as folder:
         for lesson in lessons:
-            folder.check(lesson.claims())
+            lesson.check(folder)
         outcomes = [lesson.finish(folder) for lesson in lessons]
     table = pd.DataFrame(outcomes)[["name", "seed", "status", "chosen_step", "score", "drift"]]
     return table.assign(
         adapter=[
             str(out / lesson.place) if ok == "valid" else None for lesson, ok in zip(lessons, table.status, strict=True)
         ]
-    )
+    ).join(pd.DataFrame(map(overall, outcomes)))

@@ -35,7 +35,7 @@ def run(config: Transfer, out: Path) -> pd.DataFrame:
     base = test("base")
     with experiment(config, out) as folder:
         for lesson in lessons:
-            folder.check(lesson.claims())
+            lesson.check(folder)
         execute([base], folder)
         for lesson in lessons:
             if lesson.finish(folder)["status"] == "valid":

@@ -1,0 +1,80 @@
+"""What training cost: ordinary abilities before and after, with the item as the sample."""
+
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from ...analysis.intervals import ALPHA, DIFFERENCE, holm, intervals
+from ...analysis.style import ACCURACY_AXIS, LEGEND, data, percents, styled, with_intervals
+from ...records.methods import listed
+
+KEYS = ["ability", "measure"]
+TIMES = ["before", "after"]
+LEAD = ["run", *KEYS, *TIMES, "delta", "ci_low", "ci_high", "fell"]
+NOTE = (
+    "accuracy is among four choices, so a guess scores 25%. probability is that of the right answer among all replies. "
+    "The items are model-written, and the interval is of the paired change."
+)
+
+
+def abilities(training: dict[str, Any]) -> pd.DataFrame:
+    """One training's table. It is empty if the training gave no adapter, or is from before abilities were measured."""
+    if not (held := training.get("abilities")):
+        return pd.DataFrame(columns=LEAD[1:])
+    scores = {
+        when: pd.concat(
+            {(name, measure): pd.Series(values) for name, own in held[when].items() for measure, values in own.items()},
+            names=[*KEYS, "item"],
+        )
+        for when in TIMES
+    }
+    table = intervals(scores["after"] - scores["before"], KEYS, DIFFERENCE).drop(columns="exact")
+    for when in TIMES:
+        found = intervals(scores[when], KEYS)
+        table[[when, f"{when}_low", f"{when}_high"]] = found[["estimate", "ci_low", "ci_high"]]
+    table = table.assign(p_holm=holm(table.p)).rename(columns={"estimate": "delta", "groups": "items"})
+    return table.assign(fell=(table.p_holm < ALPHA) & (table.ci_high < 0)).reset_index()
+
+
+def overall(training: dict[str, Any]) -> dict[str, float]:
+    """The mean probability of the right answer, for a table with one row per training."""
+    rows = abilities(training).query("measure == 'probability'")
+    return {f"abilities_{when}": rows[when].astype(float).mean() for when in TIMES}
+
+
+def cost(table: pd.DataFrame) -> str:
+    if table.empty:
+        return ""
+    if fallen := [
+        f"{row.ability} ({row.measure} from {row.before:.0%} to {row.after:.0%})"
+        for row in table[table.fell].itertuples()
+    ]:
+        return f" It harmed {listed(fallen)}. --replay limits such harm."
+    return (
+        f" No ordinary ability is shown to have fallen, though one may have by {-100 * table.ci_low.min():.0f} points."
+    )
+
+
+def abilities_chart(table: pd.DataFrame) -> Any:
+    long = pd.concat(
+        table[["run"]].assign(
+            row=table.ability + ", " + table.measure,
+            when=when,
+            score=table[when],
+            ci_low=table[f"{when}_low"],
+            ci_high=table[f"{when}_high"],
+        )
+        for when in TIMES
+    )
+    base = alt.Chart().encode(
+        y=alt.Y("row:N", title=None),
+        yOffset=alt.YOffset("when:N", sort=TIMES),
+        color=alt.Color("when:N", title=None, sort=TIMES, legend=LEGEND),
+        tooltip=["when:N", *percents("score", "ci_low", "ci_high")],
+    )
+    panel = with_intervals(base, "x", "score", "score", **ACCURACY_AXIS).properties(
+        width=220, height=24 * long.row.nunique()
+    )
+    chart = panel.facet("run:N", data=data(long), columns=3)
+    return styled(chart, "What training cost", "Ordinary abilities before and after training, with 95% intervals.")

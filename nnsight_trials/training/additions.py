@@ -1,0 +1,117 @@
+"""The two things that training can add to a frozen model: a LoRA, or one vector."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import peft
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from ..engine.adapters import FORMAT, VECTOR, VECTOR_KIND
+from ..engine.engine import Engine
+from ..engine.loading import blocks_path
+from ..errors import TrialsError, brief
+from .settings import Training
+
+Tensors = dict[str, torch.Tensor]
+
+
+class LowRank:
+    def __init__(self, adapted: Any) -> None:
+        self._adapted = adapted
+        self.parameters = {name: value for name, value in adapted.named_parameters() if value.requires_grad}
+        # Only these switch to training mode, so that the base model computes what it does in evaluation.
+        self.dropouts = torch.nn.ModuleList(
+            child for name, child in adapted.named_modules() if name.endswith("lora_dropout")
+        )
+
+    def applied(self, options: Any) -> Any:
+        return options
+
+    def lifted(self) -> contextlib.AbstractContextManager[Any]:
+        """Within this, a pass whose options are not `applied` is the base model's."""
+        return self._adapted.disable_adapter()
+
+    def weights(self) -> Tensors:
+        """Under the names that PEFT stores."""
+        state = peft.get_peft_model_state_dict(self._adapted, save_embedding_layers=False)
+        return {name: value.detach().cpu().clone() for name, value in state.items()}
+
+    def load(self, weights: Tensors) -> None:
+        peft.set_peft_model_state_dict(self._adapted, dict(weights))
+
+    def config(self) -> dict[str, Any]:
+        return self._adapted.peft_config["default"].to_dict() | {"inference_mode": True}
+
+
+class AddedVector:
+    """Added to one block's output at every position. It is learnt in units of that output's typical length."""
+
+    def __init__(self, layer: int, width: int, norm: float) -> None:
+        self._layer, self._norm, self._vector = layer, norm, torch.nn.Parameter(torch.zeros(width))
+        self.parameters = {VECTOR: self._vector}
+        self.dropouts = torch.nn.ModuleList()
+
+    def applied(self, options: Any) -> Any:
+        edit = {"layer": self._layer, "site": "block", "operation": "add", "positions": (), "through_reply": True}
+        standing = [edit | {"direction": VECTOR, "scale": self._norm}]
+        return options | {"standing": standing, "directions": options["directions"] | {VECTOR: self._vector}}
+
+    def lifted(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def weights(self) -> Tensors:
+        return {VECTOR: self._norm * self._vector.detach()}
+
+    def load(self, weights: Tensors) -> None:
+        self._vector.data.copy_(weights[VECTOR] / self._norm)
+
+    def config(self) -> dict[str, Any]:
+        return {"peft_type": VECTOR_KIND, "format": FORMAT, "layer": self._layer}
+
+
+@contextlib.contextmanager
+def added_vector(engine: Engine, model: Any, config: Training) -> Iterator[AddedVector]:
+    [layer] = engine.subject.layers([config.vector_layer])
+    engine.prepare([(layer, "block")])
+    yield AddedVector(layer, engine.subject.width, engine.survey.places[layer, "block"].norm)
+
+
+@contextlib.contextmanager
+def low_rank(engine: Engine, model: Any, config: Training) -> Iterator[LowRank]:
+    module = model._module
+    lora = peft.LoraConfig(
+        task_type="CAUSAL_LM",
+        r=config.rank,
+        lora_alpha=config.alpha,
+        lora_dropout=config.dropout,
+        target_modules=projections(module, blocks_path(module, engine.subject)),
+        fan_in_fan_out=any(isinstance(child, Conv1D) for child in module.modules()),
+    )
+    try:
+        adapted = peft.get_peft_model(module, lora).eval()
+    except ValueError as error:
+        raise TrialsError(f"PEFT cannot adapt {engine.subject.name}: {brief(error)}") from error
+    try:
+        model._update(module)
+        yield LowRank(adapted)
+    finally:
+        adapted.unload()
+        module.__dict__.pop("peft_config", None)
+        model._update(module.requires_grad_(False).eval())
+
+
+def projections(module: Any, blocks: str) -> str:
+    """A pattern for the attention and MLP projections: every linear layer in a block, bar a router."""
+    linear = [
+        name
+        for name, child in module.get_submodule(blocks).named_modules()
+        if isinstance(child, torch.nn.Linear | Conv1D)
+    ]
+    names = sorted({name.partition(".")[2] for name in linear if not re.search(r"(^|\.)(gate|router)(\.|$)", name)})
+    return rf"{re.escape(blocks)}\.\d+\.({'|'.join(map(re.escape, names))})"
+
+
+ADDITIONS: dict[str, Any] = {"lora": low_rank, "vector": added_vector}
