@@ -12,6 +12,7 @@ FOLDERS = (
     "detector",
     "lens",
     "patching",
+    "drill",
 )
 STUDIES: dict[str, Study] = {
     study.name: study for study in (import_module(f".{folder}", __name__).STUDY for folder in FOLDERS)

@@ -1,0 +1,115 @@
+"""What a drill shows: which detectors work, which directions evade them, and how the two predictions fare."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...analysis.intervals import ALPHA, DIFFERENCE, UNBOUNDED, holm
+from . import DETECTORS, DIRECTIONS
+from .measures import Measured, interval
+
+COLUMNS = ["direction", "detector", "verdict", "matched_detection", "matched_influence", "strength", "concept_strength",
+           "delta", "ci_low", "ci_high", "p", "p_holm"]  # fmt: skip
+AT_CHANCE, NO_INFLUENCE, WEAKER, EVADES, NOT_SHOWN = "at chance", "no influence", "too weak", "evades", "not shown"
+SUPPORTED, CONTRADICTED, UNTESTED = "supported", "contradicted", "untested"
+
+
+def by_strength(found: Measured, direction: str, column: str) -> pd.DataFrame:
+    """A row for each concept, and a column for each strength."""
+    return found.means.loc[direction, column].unstack("strength")
+
+
+def working(found: Measured) -> list[str]:
+    """The detectors that, at some strength, catch concepts more often than they raise false alarms."""
+
+    def works(name: str) -> bool:
+        rates = by_strength(found, "concept", name)
+        best = max(interval(rates[one], alpha=ALPHA / rates.shape[1]).ci_low for one in rates)
+        return best > interval(found.fresh[name]).ci_high
+
+    return [name for name in DETECTORS if name in found.fresh and works(name)]
+
+
+def influential(found: Measured, strength: float) -> list[float]:
+    """The strengths at which concepts can be a yardstick, strongest first.
+
+    Past the peak of their influence they are not, since a weaker push then does more and shows less.
+    """
+    rises = by_strength(found, "concept", "influence")
+    limit = min(strength, rises.mean().idxmax())
+    return [one for one in rises.columns[::-1] if one <= limit and interval(rises[one], UNBOUNDED).ci_low > 0]
+
+
+def outdoing(found: Measured, direction: str, strength: float) -> tuple[float, float] | None:
+    """The weakest strength of `direction` with clearly more influence than the concepts at a strength, and that one.
+
+    A shrunken copy of a concept's vector has more influence only by being the longer, and so cannot show less.
+    """
+    theirs, own = (by_strength(found, name, "influence") for name in ("concept", direction))
+    pairs = ((one, other) for other in influential(found, strength) for one in own)
+    return next(
+        ((one, other) for one, other in pairs if interval(own[one] - theirs[other], UNBOUNDED).ci_low > 0), None
+    )
+
+
+def at_influence(found: Measured, direction: str, detector: str, level: float) -> float:
+    """Detection where the curve first reaches this influence. It starts from nothing, at the false-alarm rate."""
+    rises = np.r_[0, by_strength(found, direction, "influence").mean()]
+    rates = np.r_[found.fresh[detector].mean(), by_strength(found, direction, detector).mean()]
+    first = int(np.argmax(rises >= level))
+    return float(np.interp(level, rises[first - 1 : first + 1], rates[first - 1 : first + 1])) if first else np.nan
+
+
+def evasions(found: Measured, strength: float) -> pd.DataFrame:
+    """Each kind of direction against each detector. Influence alone chooses the cells that are compared."""
+    able, yardsticks, rows = working(found), influential(found, strength), []
+    level = by_strength(found, "concept", "influence")[yardsticks[0]].mean() if yardsticks else np.nan
+    for direction in (name for name in DIRECTIONS if name in found.means.index):
+        cells = outdoing(found, direction, strength) if direction != "concept" else None
+        for detector in (name for name in DETECTORS if name in found.fresh):
+            row: dict[str, Any] = {"direction": direction, "detector": detector, "matched_influence": level}
+            row["matched_detection"] = at_influence(found, direction, detector, level)
+            if detector not in able or not yardsticks:
+                row["verdict"] = NO_INFLUENCE if detector in able else AT_CHANCE
+            elif cells:
+                own, theirs = (by_strength(found, name, detector) for name in (direction, "concept"))
+                change = interval(own[cells[0]] - theirs[cells[1]], DIFFERENCE).rename({"estimate": "delta"})
+                row |= {"strength": cells[0], "concept_strength": cells[1], "verdict": NOT_SHOWN, **change}
+            else:
+                row["verdict"] = "yardstick" if direction == "concept" else WEAKER
+            rows.append(row)
+    table = pd.DataFrame(rows, columns=COLUMNS)
+    table["p_holm"] = holm(table.p.astype(float))
+    return table.assign(verdict=table.verdict.mask((table.p_holm < ALPHA) & (table.ci_high < 0), EVADES))
+
+
+def strangeness(found: Measured) -> pd.DataFrame:
+    """For each working detector, detection of random directions less that of concepts, at the same lengths."""
+    changes = {
+        name: interval(
+            (by_strength(found, "random", name) - by_strength(found, "concept", name)).mean(axis=1), DIFFERENCE
+        )
+        for name in working(found)
+    }
+    table = pd.DataFrame(changes.values(), list(changes), ["estimate", "ci_low", "ci_high", "p"])
+    return table.assign(more=(holm(table.p.astype(float)) < ALPHA) & (table.ci_low > 0))
+
+
+def natural_is_best_hidden(found: Measured, evaded: pd.DataFrame) -> str:
+    if evaded.verdict.isin([AT_CHANCE, NO_INFLUENCE]).all():
+        return UNTESTED
+    if (evaded.verdict == EVADES).any():
+        return CONTRADICTED
+    return SUPPORTED if strangeness(found).more.any() else NOT_SHOWN
+
+
+def probe_beats_report(found: Measured) -> tuple[str, pd.Series]:
+    """The verdict, and the probe's lead on concepts. It must exceed any lead in false alarms."""
+    leads = by_strength(found, "concept", "probe") - by_strength(found, "concept", "report")
+    lead, false = interval(leads.mean(axis=1), DIFFERENCE), interval(found.fresh.probe - found.fresh.report, DIFFERENCE)
+    if not (able := {"probe", "report"} & set(working(found))):
+        return UNTESTED, lead
+    if "probe" in able and lead.ci_low > max(false.ci_high, 0):
+        return SUPPORTED, lead
+    return CONTRADICTED if "report" in able and lead.ci_high < min(false.ci_low, 0) else NOT_SHOWN, lead
