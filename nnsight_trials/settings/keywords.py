@@ -63,7 +63,7 @@ def takes(kind: type[Setup]) -> Callable[[F], F]:
         ]
         function.__signature__ = signature.replace(parameters=[*own, *added])
         lines = [f"{one.name}: {one.text}" + f" Default: {one.default}." * bool(one.default) for one in found]
-        lines = [textwrap.fill(line, 112, initial_indent="    ", subsequent_indent="        ") for line in lines]
+        lines = [textwrap.fill(line, 108, initial_indent="    ", subsequent_indent="        ") for line in lines]
         function.__doc__ = "\n".join([inspect.cleandoc(function.__doc__), "", "Args:", *lines])
         return function
 

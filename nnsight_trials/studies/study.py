@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 from ..settings import File, Setup, settle
@@ -49,5 +50,5 @@ class Study:
                 return self.run(chosen, folder)
 
         study.__name__ = study.__qualname__ = self.name
-        study.__doc__ = f"{self.summary} Returns {self.returns}."
+        study.__doc__ = f"{self.summary}\n\n{fill(f'Returns {self.returns}.', 108)}"
         return takes(self.settings)(study)

@@ -62,7 +62,7 @@ def after_thinking(
         first += [asking(request, prompt, own, row)._replace(answers=None) for own in (injected, [])]
 
     thoughts: dict[int, Thought] = {}
-    limits = {"max_new_tokens": config.thinking_tokens, "stop_ids": stop_ids(subject), "readouts": {}}
+    limits: dict[str, Any] = {"max_new_tokens": config.thinking_tokens, "stop_ids": stop_ids(subject), "readouts": {}}
     for finished in plan.engine.stream(replace(job, options=job.options | limits) for job in jobs(first)):
         for (_, same), result in finished:
             if not result["finite"]:
