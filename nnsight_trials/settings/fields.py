@@ -1,5 +1,6 @@
 """The kinds of value that settings hold, and what is said about each setting."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,11 +37,19 @@ def flag(setting: str, kind: type[BaseModel] | None = None) -> str:
     return "--" + (setting.removesuffix("s") if repeats else setting).replace("_", "-")
 
 
+def split_commas(text: str, folder: str | Path = "") -> list[str]:
+    """A path keeps its commas if it exists, as seen from `folder`, or if they are all in a folder that does."""
+    path = Path(folder, os.path.expanduser(re.sub(r"(?<=\.py):[^/,]*$", "", text)))  # noqa: PTH111, as it never raises
+    known = [path, *(parent for parent in path.parents if "," not in str(path.relative_to(parent)))]
+    if "," in text and any(map(os.path.exists, known)):
+        return [text]
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
 def _listed(value: Any) -> list[Any]:
-    """One value, `"a,b"`, or any sequence of them. A path that exists keeps its commas."""
+    """One value, `"a,b"`, or any sequence of them."""
     if isinstance(value, str):
-        whole = "," in value and len(value) < 255 and Path(re.sub(r"(?<=\.py):[^/]*$", "", value)).expanduser().exists()
-        return [value] if whole else [item.strip() for item in value.split(",") if item.strip()]
+        return split_commas(value)
     if type(value).__module__.partition(".")[0] in ("numpy", "pandas", "torch") and hasattr(value, "tolist"):
         value = value.tolist()
     if not isinstance(value, list | tuple | range):
@@ -54,7 +63,8 @@ def _distinct(items: list[Any]) -> list[Any]:
 
 
 def _flat(value: Any) -> Any:
-    if isinstance(value, list | tuple) and any(isinstance(item, list | tuple) and len(item) > 1 for item in value):
+    items = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(items, list | tuple) and any(not isinstance(one, str) and len(_listed(one)) > 1 for one in items):
         raise ValueError(
             "should be a flat list, one layer per cell. To edit consecutive layers in one trial, use `band`"
         )

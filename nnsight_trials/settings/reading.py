@@ -8,7 +8,7 @@ from ..console import said
 from ..data.text import read_toml
 from ..errors import TrialsError, unknown
 from ..storage import check_format
-from .fields import about, checked, lower
+from .fields import about, checked, lower, split_commas
 from .shared import Setup
 
 FORMAT = 1
@@ -62,6 +62,8 @@ def _read_file(kind: type[Setup], path: Path) -> dict[str, Any]:
         rule = about(kind, key).path if key in kind.model_fields else "never"
         if isinstance(value, list) and rule == "unless a name":
             return [beside(key, item) for item in value]
+        if isinstance(value, str) and rule == "unless a name" and len(items := split_commas(value, path.parent)) > 1:
+            return beside(key, items)
         if rule == "never" or not isinstance(value, str) or value.startswith(("builtin:", "~")):
             return value
         is_path = re.search(r"\.py(:[^/]*)?$|\.toml$", value) or (path.parent / value / "config.json").exists()

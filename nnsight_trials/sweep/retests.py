@@ -69,7 +69,15 @@ class Retests:
         [model] = settings["models"]
         key = model if isinstance(model, str) else id(model), settings["adapter"], settings["revision"]
         if key not in self._engines:
-            self._engines[key] = open_engine(model, checked(Sweep, settings), self._out)
+            try:
+                self._engines[key] = open_engine(model, checked(Sweep, settings), self._out)
+            except TrialsError as error:
+                if "models" in self._given or not isinstance(model, str) or Path(model).exists():
+                    raise
+                raise TrialsError(
+                    f"The run was given its model as {model}, and no such folder is seen from here. If it was one, "
+                    f"confirm from where the run was started, or give --model. {error}"
+                ) from error
         return self._engines[key]
 
     def _fresh(self, settings: Settings, engine: Engine, cell: dict[str, Any]) -> Settings:
