@@ -74,7 +74,8 @@ def run(
 
 
 def sizes(rise: float, shift: float) -> tuple[str, str]:
-    return "-" if math.isnan(rise) else f"{100 * rise:.0f} points", "-" if math.isnan(shift) else f"{shift:.2g}"
+    points = f"{100 * rise:.0f}" if rise >= 0.02 else f"{100 * rise:.2g}"
+    return "-" if math.isnan(rise) else f"{points} points", "-" if math.isnan(shift) else f"{shift:.2g}"
 
 
 @app.command()
@@ -109,7 +110,9 @@ app.command()(ask)
 
 def add_study(study: Study) -> None:
     def command(config: Config = None, *, out: Out, no_report: NoReport = False, **settings: Any) -> None:
-        display.frame(study.printed(study.run(settle(study.settings, config, settings), out.expanduser())))
+        table = study.run(settle(study.settings, config, settings), out.expanduser())
+        for shown in filter(None, (study.printed, study.advice)):
+            display.frame(shown(table))
         finish(out, no_report)
 
     app.command(study.name, help=study.summary)(with_settings(study.settings)(command))

@@ -7,12 +7,14 @@ from typing import Any
 import pandas as pd
 
 from ..analysis.power import could_find
+from ..console import notice
 from ..engine.tokens import encode
 from ..records.folder import NOTHING_DONE, RunFolder
+from ..records.load import load
 from ..settings import File, Sweep, settle
 from ..settings.keywords import takes
 from ..sweep import claims
-from ..sweep.plan import Plan
+from ..sweep.plan import QUICKLY_CHECKED, Plan
 from ..sweep.planning import plans_of
 from ..tasks.task import Task
 
@@ -27,14 +29,19 @@ def dry_run(config: File = None, /, *, out: File = None, **settings: Any) -> pd.
     """
     sweep = settle(Sweep, config, settings)
     plans = plans_of(sweep, Path(out).expanduser() if out else None)
-    done = NOTHING_DONE
+    done, checked = NOTHING_DONE, QUICKLY_CHECKED
     if out:
         folder = RunFolder(Path(out).expanduser(), sweep.shard)
         claims.check(plans, folder)
         done = folder.done()
+        if len(done):
+            checked = max(checked, int(load(folder.path, columns=["group"]).group.max()) + 1)
+    if sweep.groups > checked:
+        notice(f"A dry run checks the prompts of the first {checked:,} groups. The run checks all before it starts.")
     rows = []
     for plan in plans:
-        total, (left, jobs) = plan.count()[0], plan.count(done)
+        whole = plan.count(below=QUICKLY_CHECKED)
+        total, (left, jobs) = whole[0], plan.count(done, checked) if len(done) else whole
         prompt = encode(plan.engine.subject, plan.draw(plan.tasks[0], 0, next(iter(plan.grid.wordings)))[0]).text
         sizes = {task.name: findable(plan, task) for task in plan.tasks if plan.conditions[task.name]}
         rows.append((claims.name(plan), plan.layers, total, left, jobs, prompt, sizes))

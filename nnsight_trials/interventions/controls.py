@@ -12,6 +12,7 @@ from ..parts import Part, called, failed, find_part
 from ..spans import MARKS, span, unmark
 from ..storage import digest
 from ..trial import MatchedTrial, Trial
+from .directions import Direction
 
 Arrays = Sequence[np.ndarray]
 
@@ -35,6 +36,8 @@ class Control(Part):
         for direction in made:
             if tuple(getattr(direction, "shape", ())) != vectors[0].shape:
                 raise failed(self, ValueError(f"it must return an array of its vector's shape, {vectors[0].shape}"))
+            if not np.isfinite(Direction.of(direction).vector).all():
+                raise failed(self, ValueError("its vector is not finite"))
         return made
 
     def applies(self, outlier: bool, trials: Sequence[Trial], has_vector: bool) -> bool:

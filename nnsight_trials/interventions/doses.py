@@ -76,7 +76,14 @@ def refuse_unusable(operation: Operation, strengths: Sequence[float], kind: str,
     """Try the operation on a made-up target, so that it fails before any weights load."""
     vector = Direction.of(np.linspace(-1, 2, width)).vector
     for strength in [FIRST_GUESS] if kind == "kl" else strengths:
-        found = steps(operation, Target(vector, strength, strength, 1.0, 3, width, 0, "block", digest()))
+        found, again = (
+            steps(operation, Target(vector, strength, strength, 1.0, 3, width, 0, "block", digest())) for _ in range(2)
+        )
+        if found != again:
+            raise TrialsError(
+                f"The operation {operation.name} gave two different changes for one target, so its trials could not "
+                "be made again. Draw its random numbers from `target.rng`."
+            )
         if kind == "kl" and not all(step.grows_from_nothing for step in found):
             raise TrialsError(
                 f"The operation {operation.name} does not grow from nothing with its strength, so it cannot be "

@@ -144,4 +144,6 @@ def _checked(change: Change, target: Target) -> Step:
             raise ValueError(f"its vector has the shape {direction.vector.shape}, and needs {shapes}")
         if not (np.isfinite(direction.vector).all() and math.isfinite(change.weight)):
             raise ValueError("its vector or weight is not finite")
+        if change.operation == "project-out" and not direction.vector.any(-1).all():
+            raise ValueError("a vector of zeros has no direction to project out")
     return Step(change.operation, direction, float(change.weight))

@@ -30,6 +30,7 @@ class Study:
     summary: str  # the command's line of help
     returns: str  # what the function's table holds
     printed: Callable[["pd.DataFrame"], "pd.DataFrame"] = lambda table: table  # what a terminal shows of it
+    advice: Callable[["pd.DataFrame"], "pd.DataFrame"] | None = None  # a second table, shown below that
 
     @property
     def name(self) -> str:

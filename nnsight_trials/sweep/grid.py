@@ -13,7 +13,7 @@ from ..engine.subject import Subject
 from ..errors import TrialsError, unknown
 from ..interventions import doses
 from ..interventions.controls import find_control
-from ..interventions.operations import Operation, find_operation
+from ..interventions.operations import OPERATIONS, Operation, find_operation
 from ..interventions.readouts import ACTIVATION, Readout, find_readout
 from ..parts import by_name
 from ..settings import Sweep
@@ -52,6 +52,8 @@ class Grid:
         # Imported vectors seldom cover every layer, and a cosine needs one wherever it is read.
         partial = config.vectors is not None and any(readout.needs_vectors for readout in self.all_readouts.values())
         usual: list[Any] = self.layers if partial else list(range(subject.depth))
+        if config.read_layers and tasks and not self.all_readouts:
+            notice("Warning: read_layers does nothing without a readout. Add one, such as --readout lens.", once=True)
         self.read_layers = subject.layers(config.read_layers or usual)
         for operation in self.operations.values():
             doses.refuse_unusable(operation, self.strengths, config.dose, subject.width)
@@ -119,7 +121,10 @@ class Grid:
 
     def operation_of(self, injection: Injection, swept: str) -> Operation:
         name = injection.operation or swept
-        return self.operations.get(name) or find_operation(name)
+        # Only the sweep's own operations have their code recorded, so a task cannot bring one from a file.
+        if not (found := self.operations.get(name) or OPERATIONS.get(name.lower())):
+            raise unknown("operation of an injection", name, {**OPERATIONS, **self.operations})
+        return found
 
     def places_of(self, injection: Injection, condition: Condition) -> tuple[tuple[int, ...], str]:
         """The layers that an injection edits in a cell, and its site."""

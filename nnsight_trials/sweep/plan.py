@@ -1,6 +1,7 @@
 """Which trials a sweep has on one model, and which of them are still to do. No weights are needed."""
 
 import inspect
+import math
 from collections.abc import Iterator
 from dataclasses import fields, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..console import notice
 from ..data.materials import Materials
 from ..engine.engine import Engine
 from ..engine.tokens import answers, check_length, encode
@@ -22,8 +24,11 @@ from ..tasks.wordings import Wording
 from ..trial import Condition, Injection, RelayedTrial, Trial
 from .grid import Grid
 from .inputs import prompts_of, read_inputs
+from .malformed import refuse_malformed
 from .standing import find_ablation
 from .thinking import check_thinking
+
+QUICKLY_CHECKED = 100  # groups of a task, whose prompts take a second or so
 
 
 class Planned(NamedTuple):
@@ -68,6 +73,11 @@ class Plan:
     def draw(self, task: Task, group: int, wording: str | None = None) -> list[Trial]:
         """Without a wording, the trials as the task itself gives them."""
         trials = draw(task, group, self.config.seed, self.materials(task, wording))
+        try:
+            for trial in trials:
+                refuse_malformed(trial)
+        except (TypeError, ValueError) as error:
+            raise failure(task, f"group {group}", error) from error
         return [worded(trial, self.grid.wordings[wording]) for trial in trials] if wording else trials
 
     def methods(self) -> list[str]:
@@ -93,13 +103,17 @@ class Plan:
         index, count = map(int, self.config.shard.split("/"))
         return range((index + int(digest(task.name), 16)) % count, self.config.groups, count)
 
-    def chunks(self, task: Task, done: np.ndarray = NOTHING_DONE) -> Iterator[list[Planned]]:
-        """The trials to do, in whole groups of about a job's size. What is done does not move the boundaries."""
+    def _job_groups(self, task: Task) -> list[range]:
         groups = self.groups(task)
         per_group = len(self.draw(task, 0)) * len(self.conditions[task.name])
-        step, code = max(self.config.job_trials // max(per_group, 1), 1), own_code(task)
-        for start in range(0, len(groups), step):
-            chunk = [planned for group in groups[start : start + step] for planned in self._group(task, group, code)]
+        step = max(self.config.job_trials // max(per_group, 1), 1)
+        return [groups[start : start + step] for start in range(0, len(groups), step)]
+
+    def chunks(self, task: Task, done: np.ndarray = NOTHING_DONE) -> Iterator[list[Planned]]:
+        """The trials to do, in whole groups of about a job's size. What is done does not move the boundaries."""
+        code = own_code(task)
+        for groups in self._job_groups(task):
+            chunk = [planned for group in groups for planned in self._group(task, group, code)]
             ids = id_numbers([planned.id for planned in chunk])
             stored = np.searchsorted(done, ids, "right") > np.searchsorted(done, ids, "left")
             if chunk := [planned for planned, skip in zip(chunk, stored, strict=True) if not skip]:
@@ -118,18 +132,32 @@ class Plan:
                         digest(hashes[rotation], *identity), trial, cell, group, rotation, len(trials), watched
                     )
 
-    def count(self, done: np.ndarray = NOTHING_DONE) -> tuple[int, int]:
-        """The trials and jobs to do. Every prompt is checked on the way."""
-        trials = jobs = 0
+    def count(self, done: np.ndarray = NOTHING_DONE, below: float = math.inf) -> tuple[int, int]:
+        """The trials and jobs to do. Every prompt is checked on the way, or those of the groups `below` a number.
+
+        None of the later groups may be among those that are `done`.
+        """
+        if (checked := min(self.config.groups, below)) > 10 * QUICKLY_CHECKED:
+            notice(f"Checking the prompts of {checked:,} groups per task, which takes a while.", once=True)
+        sizes = []
         for task in self.tasks:
+            later = [groups for groups in self._job_groups(task) if groups[0] >= below]
+            sizes += self._unchecked_sizes(task, later) if later else []
             for chunk in self.chunks(task, done):
-                trials += len(chunk)
-                jobs += -(-len(chunk) // self.config.job_trials)
+                if later and chunk[0].group >= later[0][0]:
+                    break
+                sizes.append(len(chunk))
                 # The last of each is in the widest band, if any is too wide.
                 widest = sorted(chunk, key=lambda planned: planned.condition.band)
                 for planned in {(one.group, one.rotation, one.condition.wording): one for one in widest}.values():
                     self._check(task, planned)
-        return trials, jobs
+        return sum(sizes), sum(-(-size // self.config.job_trials) for size in sizes)
+
+    def _unchecked_sizes(self, task: Task, later: list[range]) -> list[int]:
+        """The trials in each of these chunks. If the early groups have one size, all are taken to."""
+        early = [len(self.draw(task, group)) for group in range(min(QUICKLY_CHECKED, self.config.groups))]
+        alike, cells = len(set(early)) == 1, len(self.conditions[task.name])
+        return [cells * sum(early[0] if alike else len(self.draw(task, one)) for one in groups) for groups in later]
 
     def _check(self, task: Task, planned: Planned) -> None:
         subject, trial = self.engine.subject, planned.trial
@@ -151,8 +179,16 @@ class Plan:
                 prompt.positions(Injection("", trial.read))
             if trial.choices:
                 check_length(subject, prompt, len(answers(subject, prompt, trial).stems[-1]), task.name)
+            if "lens" in self.grid.readouts:
+                warn_of_unread(task, answers(subject, prompt, trial).forms if trial.choices else {})
         except ValueError as error:
             raise failure(task, f"group {planned.group}, trial {planned.rotation}", error) from error
+
+
+def warn_of_unread(task: Task, forms: dict[str, list[tuple[int, ...]]]) -> None:
+    if not forms or any(min(map(len, own)) > 1 for own in forms.values()):
+        lost = "some of its choices take" if forms else "it has trials without choices, and a reply takes"
+        notice(f"Warning: the lens misses answers of {task.name}, as {lost} more than one token.", once=True)
 
 
 def worded(trial: Trial, wording: Wording) -> Trial:

@@ -45,6 +45,11 @@ def find_ablation(config: Sweep, engine: Engine) -> Ablation | None:
     subject, fixed = engine.subject, config.ablate_layer is not None
     sources = subject.layers([config.ablate_layer or 0]) * subject.depth if fixed else list(range(subject.depth))
     vectors: Callable[[list[int]], Vectors]
+    if isinstance(source, str) and source.isalpha() and not Path(source).exists():
+        raise TrialsError(
+            f"--ablate takes a file of contrast pairs or of vectors, and there is no file {source}. To remove each "
+            "trial's own concept from its span, use --operation ablate."
+        )
     if _holds_vectors(source):
         vectors = partial(read_vectors, source, config.vector_layers, subject)
         refuse_degenerate(given := vectors(sorted(set(sources))))

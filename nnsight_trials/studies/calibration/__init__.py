@@ -1,12 +1,15 @@
 """Dose tables: how hard each strength pushes at each layer, and whether the vectors are sound."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import FiniteFloat
 
 from ...settings.fields import About, Count, Many, Source
 from ...settings.shared import BANDS, OPERATIONS, SITES, Layers, OneModel, Setup, Site, part
 from ..study import Study
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 AXES = ["operation", "site", "band"]
 PRINTED = ["layer", "strength", "norm_ratio", "kl", "regime"]
@@ -24,9 +27,20 @@ class Calibration(Setup):
     sample: Annotated[Count, About("How many concepts to calibrate on.", "int")] = 8
 
 
+def varied(doses: "pd.DataFrame") -> list[str]:
+    return [axis for axis in AXES if doses[axis].nunique() > 1]
+
+
+def suggested_ranges(doses: "pd.DataFrame", keys: list[str]) -> "pd.DataFrame":
+    usable = doses.assign(strength=doses.strength.where(doses.regime == "usable"))
+    strengths = usable.groupby([*keys, "layer", "dose"], dropna=False).strength
+    return strengths.agg(lowest_strength="min", highest_strength="max").reset_index()
+
+
 STUDY = Study(
     Calibration,
     "Measure what each strength does at each layer, and check the vectors.",
     "each setting's norm ratio and KL, and whether that is no effect, usable or incoherent",
-    lambda doses: doses[[*(axis for axis in AXES if doses[axis].nunique() > 1), *PRINTED]],
+    lambda doses: doses[[*varied(doses), *PRINTED]],
+    lambda doses: suggested_ranges(doses, varied(doses)),
 )

@@ -10,6 +10,7 @@ from ...analysis.style import LAYERS, data, rule, short, styled
 from ...atlas.section import Finding, Section, Stored, Table
 from ...records.methods import listed
 from ...storage import digest
+from . import suggested_ranges
 
 INTRO = (
     "How hard does each strength push? Each concept's vector is added to ordinary prompts, and KL measures how far "
@@ -36,9 +37,7 @@ def sections(stored: Stored) -> list[Section]:
     doses, health = (gathered(list(held.values()), name) for name in ("doses", "vector_health"))
     keys = [name for name in ("model", "calibration") if name in doses]
     edit = [name for name in EDIT if (doses[name] != DEFAULT_AXES[name]).any()]
-    usable = doses.assign(strength=doses.strength.where(doses.regime == "usable"))
-    ranges = usable.groupby([*keys, *edit, "layer", "dose"], dropna=False).strength
-    ranges = ranges.agg(lowest_strength="min", highest_strength="max").reset_index()
+    ranges = suggested_ranges(doses, [*keys, *edit])
     place = [*keys, *(["site"] if "site" in edit else []), "layer"]
     ranges = ranges.join(health.groupby(place)[FAULTS].mean(), on=place)
     note = "collinear, sink_aligned and raises_own_word are shares of the bank's vectors."
