@@ -424,6 +424,10 @@ def detector(
     groups_per_batch: int | None = None,
     accumulate: int | None = None,
     learning_rate: float | None = None,
+    learn: str | None = None,
+    vector_layer: float | None = None,
+    replay: int | None = None,
+    replay_sentences: _Items | None = None,
     rank: int | None = None,
     alpha: int | None = None,
     dropout: float | None = None,
@@ -479,6 +483,10 @@ def detector(
         groups_per_batch: Whole groups per forward pass. Default: 1.
         accumulate: Batches per optimiser step. Default: 1.
         learning_rate: For AdamW. Default: 0.0002.
+        learn: What is trained: lora, or one added vector. Default: lora.
+        vector_layer: The block that a trained vector is added to. Default: 0.5.
+        replay: Ordinary texts per step, held to the base model. Default: 0.
+        replay_sentences: The texts to replay. By default, those trained on.
         rank: LoRA rank. Default: 16.
         alpha: LoRA alpha. Default: 32.
         dropout: LoRA dropout. Default: 0.05.
@@ -490,6 +498,98 @@ def detector(
         sentences: The neutral sentences that carry injections. Default: builtin:test.
         prompts: A TOML file that overrides built-in prompts.
         recipe: How vectors are made: six-task, last-token, word, or your own. Default: six-task.
+        vectors: Your own vectors: a file, a folder or a glob.
+        vector_layers: Whether those vectors' layers count block inputs or outputs.
+        pairs: Contrast pairs to build vectors from.
+        revision: The model's branch or commit.
+        trust_remote_code: Let the model's repository run its own code.
+        any_base: Use the adapter even if it names another base model.
+        dtype: float32, bfloat16 or float16. By default bfloat16 on CUDA, else float32.
+        device: cpu, cuda, mps, or auto for several GPUs. By default the best found.
+        batch_tokens: Tokens per forward pass. It halves whenever memory runs out.
+        plain: Use one full pass per trial instead of the fast path.
+        remote: Run on NDIF.
+        max_jobs: NDIF jobs in flight. Default: 2.
+        job_trials: The most trials in one job. Default: 500.
+        job_timeout: Seconds to wait for one NDIF job. Default: 3600.
+        shard: Run part I of N, as I/N, with I from 0. Default: 0/1.
+    """
+
+def drill(
+    config: _Name | None = None,
+    /,
+    *,
+    out: _Name | None = None,
+    preset: str | None = None,
+    model: _Subject | None = None,
+    layer: float | None = None,
+    extent: str | None = None,
+    strength: float | None = None,
+    strengths: _Numbers | None = None,
+    sample: int | None = None,
+    groups: int | None = None,
+    steps: int | None = None,
+    fit_groups: int | None = None,
+    clean_trials: int | None = None,
+    false_alarms: float | None = None,
+    dose: _Dose | None = None,
+    seed: int | None = None,
+    adapter: _Name | None = None,
+    temperature: float | None = None,
+    max_new_tokens: int | None = None,
+    train_concepts: _Items | None = None,
+    train_sentences: _Items | None = None,
+    concepts: _Items | None = None,
+    baseline: _Items | None = None,
+    sentences: _Items | None = None,
+    prompts: _Prompts | None = None,
+    recipe: _Part | None = None,
+    vectors: _Vectors | None = None,
+    vector_layers: str | None = None,
+    pairs: _Items | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool | None = None,
+    any_base: bool | None = None,
+    dtype: str | None = None,
+    device: str | None = None,
+    batch_tokens: int | None = None,
+    plain: bool | None = None,
+    remote: bool | None = None,
+    max_jobs: int | None = None,
+    job_trials: int | None = None,
+    job_timeout: float | None = None,
+    shard: str | None = None,
+) -> DataFrame:
+    """Test detectors against directions that are optimised to avoid them.
+
+    Returns each detector's detection of each kind of direction, beside that direction's influence.
+
+    Args:
+        preset: Start from a built-in set of settings: quick.
+        model: A Hub id or a model folder; in Python, also a loaded model.
+        layer: A block from 0, or a fraction of depth. Default: 0.1.
+        extent: What is injected: last-token, span or onward. Default: last-token.
+        strength: Where the probe is fitted and directions are optimised. Default: 1.
+        strengths: The points of each curve. Default: 0.125,0.25,0.5,1,2.
+        sample: How many concepts get directions. Default: 24.
+        groups: Groups per task. A group is a few trials that share stimuli. Default: 240.
+        steps: Gradient steps for each direction. Default: 60.
+        fit_groups: Groups that fit the detectors. Default: 400.
+        clean_trials: Trials that set thresholds. As many more test them. Default: 400.
+        false_alarms: The rate that thresholds allow. Default: 0.05.
+        dose: What a strength measures: raw (times the vector), norm (times the typical norm) or kl (nats).
+            Default: norm.
+        seed: Seeds the stimuli and every random draw. Default: 0.
+        adapter: The folder of a LoRA adapter or a trained vector.
+        temperature: 0 is greedy. Sampling is seeded. Default: 0.
+        max_new_tokens: Overrides each task's reply length.
+        train_concepts: The concepts that fit the probe. Default: builtin:train.
+        train_sentences: The sentences to fit and optimise on. Default: builtin:train.
+        concepts: The concepts to inject: a file, FILE#KEY or, in Python, a list.
+        baseline: The words that the six-task recipe subtracts. Default: builtin:study.
+        sentences: The neutral sentences that carry injections. Default: builtin:test.
+        prompts: A TOML file that overrides built-in prompts.
+        recipe: How vectors are made: six-task, last-token, word, or your own. Default: word.
         vectors: Your own vectors: a file, a folder or a glob.
         vector_layers: Whether those vectors' layers count block inputs or outputs.
         pairs: Contrast pairs to build vectors from.
@@ -1100,6 +1200,10 @@ def train(
     groups_per_batch: int | None = None,
     accumulate: int | None = None,
     learning_rate: float | None = None,
+    learn: str | None = None,
+    vector_layer: float | None = None,
+    replay: int | None = None,
+    replay_sentences: _Items | None = None,
     rank: int | None = None,
     alpha: int | None = None,
     dropout: float | None = None,
@@ -1127,9 +1231,9 @@ def train(
     job_timeout: float | None = None,
     shard: str | None = None,
 ) -> DataFrame:
-    """Train a LoRA adapter on one task.
+    """Train a LoRA adapter, or one added vector, on one task.
 
-    Returns each seed's adapter folder, status, held-out score and drift.
+    Returns each seed's adapter folder, status, held-out score, drift, and ordinary abilities before and after.
 
     Args:
         preset: Start from a built-in set of settings: paper, quick.
@@ -1155,6 +1259,10 @@ def train(
         groups_per_batch: Whole groups per forward pass. Default: 1.
         accumulate: Batches per optimiser step. Default: 1.
         learning_rate: For AdamW. Default: 0.0002.
+        learn: What is trained: lora, or one added vector. Default: lora.
+        vector_layer: The block that a trained vector is added to. Default: 0.5.
+        replay: Ordinary texts per step, held to the base model. Default: 0.
+        replay_sentences: The texts to replay. By default, those trained on.
         rank: LoRA rank. Default: 16.
         alpha: LoRA alpha. Default: 32.
         dropout: LoRA dropout. Default: 0.05.
@@ -1214,6 +1322,10 @@ def transfer(
     groups_per_batch: int | None = None,
     accumulate: int | None = None,
     learning_rate: float | None = None,
+    learn: str | None = None,
+    vector_layer: float | None = None,
+    replay: int | None = None,
+    replay_sentences: _Items | None = None,
     rank: int | None = None,
     alpha: int | None = None,
     dropout: float | None = None,
@@ -1273,6 +1385,10 @@ def transfer(
         groups_per_batch: Whole groups per forward pass. Default: 1.
         accumulate: Batches per optimiser step. Default: 1.
         learning_rate: For AdamW. Default: 0.0002.
+        learn: What is trained: lora, or one added vector. Default: lora.
+        vector_layer: The block that a trained vector is added to. Default: 0.5.
+        replay: Ordinary texts per step, held to the base model. Default: 0.
+        replay_sentences: The texts to replay. By default, those trained on.
         rank: LoRA rank. Default: 16.
         alpha: LoRA alpha. Default: 32.
         dropout: LoRA dropout. Default: 0.05.
