@@ -16,7 +16,7 @@ import torch
 from common import MODEL, warm_engine
 from transformers import AutoModelForCausalLM
 
-SETTINGS = {"device": "cpu", "recipe": "word"}
+SETTINGS = {"device": "cpu"}
 # The demo's grid. What these commands cost does not depend on the model, so a toy one stands in.
 DEMO = "--layers 0,1,2,3 --dose norm --strengths 0.2,0.4,0.8 --groups 6 --control concept --control text"
 
