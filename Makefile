@@ -3,7 +3,7 @@ VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 INSTALLED := $(VENV)/.installed
 
-.PHONY: generated install demo test test-remote lint bench bench-remote
+.PHONY: generated install demo test test-remote lint bench bench-gpu bench-all bench-remote
 
 install: $(INSTALLED)
 
@@ -32,7 +32,14 @@ lint: $(INSTALLED)
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-bench: $(INSTALLED) .venv-lens/.installed
+# EARLIER is a checkout of an earlier release, to time beside this one.
+bench: $(INSTALLED)
+	$(VENV)/bin/python benchmarks/headline.py $(if $(EARLIER),--earlier $(EARLIER))
+
+bench-gpu: $(INSTALLED)
+	$(VENV)/bin/python benchmarks/gpu.py
+
+bench-all: $(INSTALLED) .venv-lens/.installed
 	$(VENV)/bin/python benchmarks/sweeps.py --lens .venv-lens/bin/python
 	$(VENV)/bin/python benchmarks/scaling.py
 	$(VENV)/bin/python benchmarks/report.py
