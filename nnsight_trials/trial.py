@@ -41,6 +41,7 @@ class Trial:
     `prefill` starts the model's reply. `variant` names this question among its group's.
     Readouts cover the span called `read`, or else the answer position. The cosine is taken with each concept in
     `watch`, or else with those that the group injects. `chance` is the reference, where that depends on the bank.
+    `matched_on` is a prompt with the same spans, on which `same_kl` is met instead of on the calibration prompts.
     """
 
     prompt: str | Sequence[str]
@@ -53,6 +54,7 @@ class Trial:
     read: str = ""
     watch: Sequence[str] = ()
     chance: float | None = None
+    matched_on: str = ""
 
     @property
     def turns(self) -> list[str]:

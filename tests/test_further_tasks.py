@@ -124,9 +124,12 @@ def test_records_match_plain_hooks_and_replay(records, hooks):
 
 def test_dropout_and_noise_are_matched_in_two_sizes(records):
     rows = records[records.task == "which-operation"]
-    # In so narrow a model, dropout's KL rises in steps, as single elements are dropped.
-    off = (rows.matched_kl / rows.target_kl - 1).abs().groupby(rows.variant.str[5:]).max()
-    assert off["noise"] < 0.02 and off["dropout"] < 0.15
+    # In so narrow a model, dropout's KL rises in steps, so it is held only to what the design needs.
+    noise, full = rows[rows.variant.str.endswith("noise")], rows.variant.str.startswith("full")
+    assert noise.matched_kl.tolist() == pytest.approx(noise.target_kl.tolist(), rel=0.02)
+    assert rows.kl[~full].max() < rows.kl[full].min()
+    own = rows[[trial_of(row).prompt == trial_of(row).matched_on for row in rows.itertuples()]]
+    assert len(own) == 4 and own.kl.tolist() == pytest.approx(own.matched_kl.tolist(), rel=0.01)
     targets = rows.groupby("variant").target_kl.first()
     assert (
         targets["full noise"] == pytest.approx(targets["full dropout"])
@@ -167,6 +170,7 @@ def test_a_faithful_copy_gives_the_same_prompt_and_any_copy_stays_text(hooks):
 
 def test_the_lift_is_that_of_plain_hooks(records, hooks):
     table = nt.analysis.instructions(records).set_index(["variant", "read_layer"])
+    found = {}
     for record in records[records.task == "think-about"].itertuples():
         trial = trial_of(record)
         ids, spans = hooks.tokens(trial.turns, trial.prefill)
@@ -174,7 +178,10 @@ def test_the_lift_is_that_of_plain_hooks(records, hooks):
             states = hooks.stream(ids, layer)[spans["copy"]]
             vectors = [hooks.vector(concept, layer, BASELINE) for concept in trial.watch]
             own, *others = (float(torch.cosine_similarity(states, vector[None]).mean()) for vector in vectors)
-            assert table.lift[record.variant, layer] == pytest.approx(own - np.mean(others), abs=1e-4)
+            found[record.variant, layer] = own - np.mean(others)
+    wanted = {(variant, layer): value - found["neutral", layer] for (variant, layer), value in found.items()}
+    assert table.lift[list(wanted)].tolist() == pytest.approx(list(wanted.values()), abs=1e-5)
+    assert max(map(abs, wanted.values())) > 1e-3
 
 
 def test_every_task_has_its_wordings_and_its_text_control(folder):

@@ -14,8 +14,9 @@ COLUMNS = [*CURVES, "lift", "ci_low", "ci_high", "groups", "lead", *DELTA, "p", 
 
 
 def instructions(records: pd.DataFrame) -> pd.DataFrame:
-    """One row per task, variant and read layer. `lift` is the first watched concept's cosine, less the others' mean.
+    """One row per task, variant and read layer, for tasks that read the cosine and inject nothing.
 
+    `lift` is the first watched concept's cosine less the others' mean, measured from that of the group's last variant.
     A group's first variant is the `lead`, and the others are its controls. `delta` is the lead's lift minus this
     variant's, and `p` tests that it is above zero, allowing for the search over layers. The lead's own `p` is the
     largest of those, so the `case` is `leads` only if it beats every control at one layer, and is otherwise `nothing`.
@@ -23,8 +24,10 @@ def instructions(records: pd.DataFrame) -> pd.DataFrame:
     if (frame := lifts(records)).empty:
         return pd.DataFrame(columns=COLUMNS)
     trial = [*TASK, *GROUP, "read_layer"]
-    first = frame.sort_values("rotation").groupby(trial)
-    frame = frame.assign(lead=first.variant.transform("first"), delta=first.lift.transform("first") - frame.lift)
+    group = frame.sort_values("rotation").groupby(trial)
+    # Some concepts lie near any text, which would drown the instruction's part if it were left in.
+    first, last = group.lift.transform("first"), group.lift.transform("last")
+    frame = frame.assign(lead=group.variant.transform("first"), delta=first - frame.lift, lift=frame.lift - last)
     controls = frame[frame.variant != frame.lead]
     table = intervals(group_means(frame, CURVES, "lift"), CURVES, UNBOUNDED)[[*ENDS, "groups"]]
     deltas = group_means(controls, CURVES, "delta")

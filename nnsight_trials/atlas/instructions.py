@@ -14,7 +14,8 @@ from .section import Finding, Section, Stored, Table
 
 INTRO = (
     "Can an instruction alone bring a concept into the activations? The lift is their cosine with that concept's "
-    "vector, less their mean cosine with other concepts. The first instruction must beat all the others at one layer."
+    "vector, less their mean cosine with other concepts, measured from an instruction that names none. The leading "
+    "instruction must beat all the others at one layer."
 )
 
 
@@ -32,13 +33,10 @@ def sections(stored: Stored) -> list[Section]:
 
 
 def finding(rows: pd.DataFrame, caveat: str) -> Finding:
-    """At the layer that comes closest to beating every control and, of those, does so by the most."""
-    leads = rows.assign(margin=-rows.groupby("read_layer").delta.transform("min")).query("variant == lead")
-    lead = (
-        leads.assign(control="concept", order=leads.p.mask(leads.p < leads.alpha, 0))
-        .sort_values(["order", "margin"])
-        .iloc[0]
-    )
+    """At the layer that beats the most controls and, of those, has the best margin over the closest."""
+    layers = rows.assign(beaten=(rows.p < rows.alpha) & (rows.variant != rows.lead)).groupby("read_layer")
+    leads = rows.assign(control="concept", beaten=layers.beaten.transform("sum"), margin=layers.delta.transform("min"))
+    lead = leads.query("variant == lead").sort_values(["beaten", "margin"]).iloc[-1]
     controls = rows[(rows.read_layer == lead.read_layer) & (rows.variant != lead.variant)]
     sentences = [
         f"On {named(lead)}, {lead.subject} has a lift of {lead.lift:.2g} at layer {lead.read_layer} under the "
@@ -63,5 +61,5 @@ def chart(table: pd.DataFrame) -> Any:
     lines = with_band(base, "lift", "lift in cosine", axis=alt.Axis(tickCount=4))
     panel = (rule(alt.Chart(), y=alt.datum(0)) + lines).properties(width=320, height=170)
     model = ", " + short(table.subject) if table.subject.nunique() > 1 else ""
-    subtitle = "The named concept's cosine less that of other concepts, with 95% intervals."
+    subtitle = "The named concept's cosine less that of other concepts, from the flat baseline. 95% intervals."
     return styled(by_task(panel, table.assign(task=table.task + model)), "A concept under each instruction", subtitle)

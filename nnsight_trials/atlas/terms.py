@@ -54,6 +54,7 @@ TERMS = [
     ("collinear", r"collinear", "Nearly the same direction as another concept's vector."),
     ("sink-aligned", r"sink.aligned", "Pointing along the very large activations at the start of a prompt, which "
      "carry no concept."),
+    ("variant", r"\bvariants?\b", "One kind of question in a group, such as injected, instructed or untouched."),
     ("readout", r"\breadout|read.layer", "Something measured inside the model, at the read layer, beside the answer."),
     ("held out", r"held.out", "Kept aside while something was chosen, and then used to measure it."),
     ("attention and MLP", r"\bMLP", "The two modules of a block. Attention moves information between tokens, and the "

@@ -171,6 +171,8 @@ class Plan:
                     check_length(subject, each, self.max_new_tokens(task), task.name)
             for injection in trial.injections:
                 edited.positions(injection)
+                if trial.matched_on and injection.same_kl:
+                    encode(subject, Trial(trial.matched_on)).positions(injection)
                 self.grid.places_of(injection, planned.condition)
                 self.grid.operation_of(injection, planned.condition.operation)
             if budget := self.config.thinking_tokens:

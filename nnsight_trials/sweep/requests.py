@@ -10,7 +10,6 @@ from ..engine.job import Job
 from ..engine.rows import Row
 from ..engine.shipped.generation import generate_rows
 from ..engine.tokens import Answers, Prompt, answers, check_length, encode
-from ..errors import TrialsError
 from ..interventions.controls import written
 from ..interventions.directions import Direction, tensors
 from ..interventions.doses import Dose, Doser, Made, Size
@@ -18,10 +17,11 @@ from ..interventions.operations import refuse_undone
 from ..interventions.readouts import scoring_job, try_out
 from ..storage import digest
 from ..tasks.task import Task
-from ..trial import Injection, MatchedTrial, RelayedTrial, Trial
+from ..trial import Injection, MatchedTrial, Trial
 from .inputs import concept_vectors
+from .matching import Match, matched_sizes
 from .plan import Plan, Planned
-from .relays import quoting
+from .relays import after_relays
 from .standing import Standing, standing_edits
 from .thinking import Thought, after_thinking
 
@@ -83,37 +83,26 @@ class Requests:
             for at in matched
         ]
         solved = dict(zip(matched, self._doser.match(wanted, self._plan.inputs.adapter), strict=True))
-        sizes = self._doser.sizes(dose for place, own in enumerate(doses) if place not in solved for dose in own)
+        keys = [self._sized_by(task, planned, own) for planned, own in zip(chunk, doses, strict=True)]
+        left = [key for place, own in enumerate(keys) if place not in solved for key in own]
+        sizes: dict[Any, Size] = self._doser.sizes(key for key in left if isinstance(key, Dose))
+        sizes |= matched_sizes(self._engine, self._doser, [key for key in left if isinstance(key, Match)])
         requests = [
-            self._request(task, planned, self._edited(planned), own, [solved.get(at) or sizes[dose] for dose in own])
+            self._request(task, planned, self._edited(planned), own, [solved.get(at) or sizes[key] for key in keys[at]])
             for at, (planned, own) in enumerate(zip(chunk, doses, strict=True))
         ]
         if self._plan.config.thinking_tokens:
             asked = [(self._edited(request.planned), request) for request in requests]
             return after_thinking(self._plan, task, asked, partial(self._jobs, task))
-        sources = [request for request in requests if isinstance(request.planned.trial, RelayedTrial)]
-        relayed = dict(self._relayed(task, sources))
-        return [relayed.get(request.planned.id, request) for request in requests]
+        clean = partial(self._request, task, doses=[], sizes=[])
+        return after_relays(self._plan, requests, partial(self._jobs, task), clean)
 
-    def _relayed(self, task: Task, sources: list[Request]) -> Iterator[tuple[str, Request]]:
-        """Generate these now, and give the clean request that quotes each one's reply."""
-        replies = [pair for finished in self._engine.stream(self._jobs(task, sources)) for pair in finished]
-        for (_, same), result in replies:
-            for planned in (request.planned for request in same):
-                assert isinstance(planned.trial, RelayedTrial)
-                if not result["finite"]:
-                    raise TrialsError(
-                        f"{self._engine.subject.name} gave non-finite scores on {task.name} at layer "
-                        f"{planned.condition.layer}. Lower the strength, or use a wider --dtype."
-                    )
-                trial = quoting(planned.trial, result["ids"], self._engine.subject.tokenizer)
-                request, faithful = (
-                    self._request(task, planned, trial, [], []),
-                    encode(self._engine.subject, planned.trial),
-                )
-                if request.prompt.ids != faithful.ids and same[0].injected:
-                    request.row["reference"] = faithful.ids
-                yield planned.id, request
+    def _sized_by(self, task: Task, planned: Planned, doses: list[Dose]) -> list[Dose | Match]:
+        prompt = planned.trial.matched_on
+        return [
+            Match(prompt, one, dose, self._seed(task, planned, one)) if prompt and one.same_kl else dose
+            for one, dose in zip(planned.trial.injections, doses, strict=False)  # the text control has no doses
+        ]
 
     def _seed(self, task: Task, planned: Planned, injection: Injection) -> tuple[Any, ...]:
         """A group's rotations and strengths share their draws, and so differ in nothing else."""

@@ -104,6 +104,17 @@ def test_the_readouts_and_a_users_own_match_local(tiny, path):
     assert len(moved) == 3 and moved.min() > 2e-3
 
 
+def test_the_further_tasks_match_local(tiny):
+    tasks = ["which-perturbed", "which-operation", "codebook", "thought-or-text", "copy-back", "three-way-source"]
+    grid = tiny | {"task": [*tasks, "think-about"], "recipe": "word", "layers": [1], "strengths": [2], "dose": "norm"}
+    there, here = nt.run(**grid, remote=True), local(**grid)
+    assert_same_records(there, here)
+    np.testing.assert_allclose(scores(there, "clean_logprobs"), scores(here, "clean_logprobs"), atol=1e-3, rtol=0)
+    read = [readings(frame[frame.task == "think-about"]) for frame in (there, here)]
+    pd.testing.assert_frame_equal(*read, atol=2e-4, rtol=0)
+    assert there[there.relayed].prompt.nunique() > 1
+
+
 def test_a_readout_from_a_notebook_cell_runs(tiny, tmp_path):
     grid = tiny | {"task": "detect", "recipe": "word"}
     cells = [
