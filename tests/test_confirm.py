@@ -1,6 +1,7 @@
 """`confirm` tests what was written down, once, on materials that the run did not use."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -57,6 +58,12 @@ def test_a_real_effect_is_confirmed_on_fresh_materials_and_the_report_says_so(gr
     assert (verdict.metric, verdict.verdict, verdict.groups) == ("shift", "confirmed", 12) and "confirmed" in printed
     assert verdict.ci_low < 0.5 < verdict.ci_high + 0.15
     assert "Confirmed: the shift on localise" in said and "With the control random, the shift there is smaller" in said
+    assert "Testing on" in said and "your dict" not in said
+    assert re.search(r"interval 0\.\d+ to 0\.\d+ nats;", said)
+    for page in (tmp_path / "report" / "index.html", nt.report(tmp_path, out=tmp_path / "elsewhere")):
+        [link] = re.findall(r'class="evidence" href="([^"#]+)#trials=1[^"]*t\.layer=1', page.read_text())
+        assert link.startswith("../") == (page.parent.name == "report")
+        assert "Confirmed: the shift" in (page.parent / link).read_text()
 
     fresh = nt.load(tmp_path / "confirm")
     assert set(fresh.layer) == {1} and set(fresh.concepts.explode()).isdisjoint(explored.concepts.explode())
@@ -107,6 +114,8 @@ def test_what_is_not_as_in_the_run_is_refused(grid, family, tmp_path):
     for changed, cause in (({"dose": "norm"}, "the dose"), ({"model": family("gpt2")}, "the model")):
         with pytest.raises(nt.TrialsError, match=f"because {cause} is not what the run had"):
             nt.confirm(run, **changed)
+    with pytest.raises(nt.TrialsError, match="needs 5 groups or more"):
+        nt.confirm(run, groups=4)
     with pytest.raises(nt.TrialsError, match="Only 3 concepts are left"):
         nt.confirm(run, concepts=[*run.concepts.explode().str.upper(), "tin", "oak", "fog"])
     recall._remembered.clear()

@@ -9,7 +9,6 @@ from ..analysis import best_cells, control_differences
 from ..analysis.frame import AXES, DEFAULT_AXES, SETTING, TASK, prepared
 from ..analysis.hypotheses import tested
 from ..errors import TrialsError
-from ..records.load import with_confirmations
 from .findings import DOUBTS, at, beside_controls
 from .section import Finding, Section, Stored, Table
 
@@ -105,25 +104,25 @@ def trials_of(one: dict[str, Any], frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def sections(stored: Stored) -> Iterator[Section]:
-    """A run's report also gives the verdicts of the confirmation inside its folder, though not its trials."""
-    nested = with_confirmations(stored.folders)[len(stored.folders) :]
-    parts = [(verdicts(stored), True), *((verdicts(Stored([folder])), False) for folder in nested)]
-    if found := [finding(row, linked) for table, linked in parts for row in table.to_dict("records")]:
+    """A run's report also gives the verdicts of the confirmation inside its folder, and links to its trials."""
+    parts = [(verdicts(stored), ""), *((verdicts(Stored([folder])), page) for folder, page in stored.nested.items())]
+    if found := [finding(row, page) for table, page in parts for row in table.to_dict("records")]:
         table = pd.concat([table for table, _ in parts if len(table)], ignore_index=True)
         shown = Table("confirmation", table.drop(columns="controls"), [name for name in LEAD if name in table])
         yield Section("Confirmation", INTRO, found, tables=[shown], methods=[METHODS], leads=True)
 
 
-def finding(row: dict[str, Any], linked: bool) -> Finding:
+def finding(row: dict[str, Any], page: str) -> Finding:
     sentences = [f"The hypothesis was that {stated(row)}."]
     if row["verdict"] == "unfinished":
         sentences.append("Its trials are not all stored, so it is not judged. Run the same command again.")
     elif pd.notna(row["estimate"]):
-        size = "{:.3g} nats".format if row["metric"] == "shift" else "{:.0%}".format
+        size = "{:.3f} nats".format if row["metric"] == "shift" else "{:.0%}".format
+        low = size(row["ci_low"]).removesuffix(" nats")
         against = f", against a reference of {row['reference']:.0%}" * (row["metric"] == "accuracy")
         sentences += [
             f"On {row['groups']:.0f} groups with fresh concepts, the {row['metric']} is {size(row['estimate'])} (95% "
-            f"interval {size(row['ci_low'])} to {size(row['ci_high'])}{against}; p = {row['p_holm']:.1g}). The search "
+            f"interval {low} to {size(row['ci_high'])}{against}; p = {row['p_holm']:.1g}). The search "
             f"had found {size(row['explored'])}.",
             DOUBTS[row["doubt"]] if row["verdict"] == "uncontrolled" else "",
             row["controls"],
@@ -133,4 +132,4 @@ def finding(row: dict[str, Any], linked: bool) -> Finding:
     cell = {name: [row[name]] for name in ("model", "setup", "seed", *AXES, *SETTING)} | {"family": [row["task"]]}
     title = f"{row['verdict'].capitalize()}: the {row['metric']} on {row['task']}"
     rank = 0 if row["verdict"] == "confirmed" else 1
-    return Finding(" ".join(filter(None, sentences)), cell if linked else {}, rank, row["verdict"], title)
+    return Finding(" ".join(filter(None, sentences)), cell, rank, row["verdict"], title, page)

@@ -22,6 +22,7 @@ class Finding:
     rank: int = 5  # the page leads with the lowest: 0 confirmed, 1 a study's verdict, 2 an effect, 5 a null, 9 a note
     tag: str = ""  # such as "exploratory", "confirmed" or "pass"
     title: str = ""
+    page: str = ""  # the relative address of another report, if that one holds the trials
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Stored:
 
     folders: list[Path]
     names: Sequence[str] = ()  # what to call them in a command
+    nested: Mapping[Path, str] = field(default_factory=dict)  # each confirmation inside them, and its page's address
 
     @cached_property
     def runs(self) -> list[dict[str, Any]]:

@@ -19,6 +19,8 @@ from ..sweep.folders import experiment
 from ..sweep.retests import Retests
 from ..tasks.registry import find_task
 
+MIN_GROUPS = 5  # fewer all fall on the right side by chance more than one time in 20
+
 
 @takes(Confirm)
 def confirm(source: Source, /, *, out: str | Path | None = None, **settings: Any) -> pd.DataFrame:
@@ -28,6 +30,8 @@ def confirm(source: Source, /, *, out: str | Path | None = None, **settings: Any
     the run's own report finds it. Everything else is as it was in the run, unless it is given here.
     """
     config, [folder] = settle(Confirm, None, settings), locate([source])
+    if config.groups and config.groups < MIN_GROUPS:
+        raise TrialsError(f"A confirmation runs only once, and needs {MIN_GROUPS} groups or more. Raise --groups.")
     if out is None and isinstance(source, str) and not Path(source).expanduser().is_dir():
         raise TrialsError("Give --out, the folder for this confirmation.")
     target, stored = Path(out).expanduser() if out else folder / NESTED, Stored([folder])

@@ -7,7 +7,7 @@ from ..atlas.drawings import rendering
 from ..atlas.listing import PAGE, inputs, still_true
 from ..console import notice
 from ..errors import TrialsError
-from ..records.load import Source, locate, with_confirmations
+from ..records.load import NESTED, Source, locate, with_confirmations
 from ..studies import STUDIES
 
 
@@ -15,6 +15,7 @@ def report(*sources: Source, out: str | Path | None = None) -> Path:
     """Write the report of run folders, exports or Hub datasets, and return its page.
 
     With a single folder, `out` defaults to `report` inside it. The findings and warnings are also printed.
+    A confirmation inside a run gets a report too, to which its verdicts link.
     """
     folders = locate(sources)
     on_hub = [source for source in sources if isinstance(source, str) and not Path(source).expanduser().is_dir()]
@@ -25,13 +26,25 @@ def report(*sources: Source, out: str | Path | None = None) -> Path:
     typed = [source for source in sources if isinstance(source, str | Path)]
     given = typed if len(typed) == len(folders) else list(folders)
     names = [Path(source).name if Path(source).is_absolute() else str(source) for source in given]
-    made_from = inputs(with_confirmations(folders), names)
-    for line in still_true(target, made_from) or made(folders, names, target, made_from):
+    nested = {}
+    for number, folder in enumerate(with_confirmations(folders)[len(folders) :], 1):
+        # A report that goes elsewhere writes nothing into the run, which may be someone else's.
+        place = f"../{NESTED}/report" if target == folder.parent / "report" else f"confirmation-{number}"
+        name = f"{names[folders.index(folder.parent)].rstrip('/')}/{NESTED}"
+        current([folder], [name], (target / place).resolve(), {})
+        nested[folder] = f"{place}/{PAGE}"
+    for line in current(folders, names, target, nested):
         notice(line)
     return target / PAGE
 
 
-def made(folders: list[Path], names: list[str], target: Path, made_from: str) -> list[str]:
+def current(folders: list[Path], names: list[str], target: Path, nested: dict[Path, str]) -> list[str]:
+    """Bring one report up to date, and return what it says."""
+    made_from = inputs([*folders, *nested], [*names, *nested.values()])
+    return still_true(target, made_from) or made(folders, names, target, nested, made_from)
+
+
+def made(folders: list[Path], names: list[str], target: Path, nested: dict[Path, str], made_from: str) -> list[str]:
     with rendering() as renderer:
         if not (target / "charts").exists():
             renderer.start()
@@ -41,7 +54,7 @@ def made(folders: list[Path], names: list[str], target: Path, made_from: str) ->
         from ..atlas.report import write_report
         from ..atlas.section import Stored
 
-        stored = Stored(folders, names)
+        stored = Stored(folders, names, nested)
         with drawing(stored.subjects):
             studied = (section for study in STUDIES.values() for section in study.sections(stored))
             return write_report(

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..console import hushed
 from ..data.banks import pairs_of
 from ..engine.engine import Engine
 from ..errors import TrialsError
@@ -56,7 +57,9 @@ class Retests:
                 if (engine := self._engine(own)).subject.name != cell["model"]:
                     differences.append("model")
                     continue
-                fresh = Plan(checked(Sweep, own | self._fresh(own, engine, cell)), engine, part, self._study)
+                sweep = checked(Sweep, own | self._fresh(own, engine, cell))
+                with hushed():  # it would announce the fresh materials as the user's own
+                    fresh = Plan(sweep, engine, part, self._study)
                 if not (found := self._differences(own, fresh, cell)):
                     return fresh
                 differences += found
