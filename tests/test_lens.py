@@ -1,5 +1,6 @@
 """The lens's verdict on simulated subjects, and its command on a tiny model."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from simulate_signal import BUMP, PEAK, peak, questioned, rotated
@@ -7,7 +8,7 @@ from support import flags
 
 import nnsight_trials as nt
 from nnsight_trials.analysis.estimates import shift_intervals
-from nnsight_trials.studies.lens.measures import curves, signal
+from nnsight_trials.studies.lens.measures import curves, peaks, signal
 from nnsight_trials.studies.lens.reporting import finding
 
 
@@ -20,7 +21,14 @@ def test_a_signal_that_fades_is_found_where_it_is(subject):
 
 
 def test_a_signal_that_lasts_is_not_said_to_fade():
-    assert peak(rotated(0, 1, profile=BUMP * 0 + 1)).case == "signal"
+    row = peak(rotated(0, 1, profile=BUMP * 0 + 1))
+    assert row.case == "signal" and "steers the answer's scores" in finding(row, "sim").text
+
+
+def test_a_signal_that_never_reaches_the_output_is_not_said_to_steer_the_answer():
+    row = peak(rotated(0, 1, profile=BUMP * (np.arange(len(BUMP)) == PEAK)))
+    found = finding(row, "sim")
+    assert "steers what the lens reads" in found.text and found.trials["subject"] == [row.subject]
 
 
 @pytest.mark.parametrize("impostor", [{}, {"push": 2}, {"shrink": 0.4}])
@@ -88,3 +96,10 @@ def test_what_the_lens_cannot_read_is_refused_before_weights_load(small, no_weig
     no_weights()
     with pytest.raises(nt.TrialsError, match=message):
         nt.lens(**small | settings)
+
+
+def test_a_layer_that_the_injection_has_not_reached_is_not_the_peak():
+    trials = signal(rotated(0, -1, profile=BUMP * 0 + 1))
+    trials.loc[trials.read_layer == 0, ["shift", "raw_shift"]] = 0.0
+    [row] = peaks(trials).itertuples()
+    assert row.case == "nothing" and row.read_layer > 0 and row.estimate < 0

@@ -150,7 +150,8 @@ def test_the_module_that_carries_the_shift_is_found(effect):
         [found] = parts[parts[f"p_{way}"] < 0.05].to_dict("records")
         assert (found["patch_site"], found["patch_layer"]) == ("mlp", 2)
         assert 0.5 < found[f"{way}_low"] < found[way] < found[f"{way}_high"] < 0.7
-    assert "the most needed is the MLP of layer 2" in finding("sim", table).text
+    said = finding("sim", table)
+    assert "the most needed is the MLP of layer 2" in said.text and said.trials["subject"] == [table.subject[0]]
     assert "*" in str(heatmap("sim", table).to_dict()["datasets"])
 
 

@@ -94,7 +94,8 @@ def peak(trials: pd.DataFrame, alpha: float) -> dict[str, Any]:
     tested = estimates(trials[held_out], POINT, alpha, max(int((means != 0).sum()), 1))
     if (means := means[means.index.isin(tested.index)]).empty:
         return found
-    best: Any = means.idxmax()
+    moved = means[means != 0]  # a layer that the injection has not reached is no peak
+    best: Any = (moved if len(moved) else means).idxmax()
     top, output = tested.loc[best], tested.loc[best[:2]].iloc[-1]
     doubt = UNCONTROLLED if one_right_answer(trials) else trials.groupby(POINT).doubt.first()[best]
     found |= dict(zip(POINT, best, strict=True)) | top[[*ENDS, "raw"]].to_dict() | {"tested_on": int(top.groups)}

@@ -50,7 +50,7 @@ def sections(stored: Stored) -> list[Section]:
 
 
 def finding(row: Any, name: str) -> Finding:
-    trials = {key: [getattr(row, key)] for key in ("family", *AXES, "control")}
+    trials = {key: [getattr(row, key)] for key in ("subject", "family", *AXES, "control")}
     if row.case == "too-few":
         text = f"Testing the lens's peak takes {2 * MIN_GROUPS} distinct groups, as half are used to choose it."
         return Finding(f"{name}: too few groups. {text}", trials, rank=9)
@@ -68,7 +68,9 @@ def finding(row: Any, name: str) -> Finding:
         "nothing": ("the lens finds no signal that holds on other groups", 5),
     }[row.case]
     after = {"uncontrolled": row.doubt, "nothing": "" if row.ci_low <= 0 else "Uncorrected, it does not rise."}
-    limit = "This shows that the injection steers the scores, not that the model inspects itself."
+    scale = "A nat at one layer need not be worth a nat at another. " * (row.case == "fades")
+    steered = "the answer's scores" if row.output_low > 0 else "what the lens reads"
+    limit = f"{scale}This shows that the injection steers {steered}, not that the model inspects itself."
     trials |= {"layer": [int(row.layer)], "strength": [row.strength]}
     return Finding(f"{name}: {verdict}. {figures} {after.get(row.case, limit)}".strip(), trials, rank)
 

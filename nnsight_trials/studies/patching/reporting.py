@@ -54,7 +54,7 @@ def sections(stored: Stored) -> list[Section]:
 
 def finding(name: str, rows: pd.DataFrame) -> Finding:
     cell = next(rows.itertuples())
-    trials = {key: [getattr(cell, key)] for key in ("family", *AXES, *SETTING, "control")}
+    trials = {key: [getattr(cell, key)] for key in ("subject", "family", *AXES, *SETTING, "control")}
     interval = f"{cell.shift_low:+.3f} to {cell.shift_high:+.3f}, " if cell.groups > 1 else ""
     shift = f"{cell.shift:+.3f} nats ({interval}{cell.groups} group{'s' * (cell.groups > 1)})"
     if rows.lost.isna().all():
@@ -69,9 +69,9 @@ def sentences(scope: str, rows: pd.DataFrame) -> Iterator[str]:
     blocks, parts = rows[rows.patch_site == "block"], rows[rows.patch_site != "block"]
     most = blocks.patch_layer[blocks.gained_low > MOST]
     if scope == "answer" and len(most):
-        yield f"Of the patched blocks, that of layer {most.min()} is the first to hold most of it at the answer."
+        yield f"Of the patched blocks, that of layer {most.min()} is the first shown to hold most of it {WHERE[scope]}."
     if scope == "span" and len(most):
-        yield f"Of the patched blocks, that of layer {most.max()} is the last to hold most of it at the injected span."
+        yield f"Of the patched blocks, that of layer {most.max()} is the last shown to hold most of it {WHERE[scope]}."
     if len(parts):
         needed, enough = (strongest(parts, way) for way in WAYS)
         yield f"Of {len(parts)} modules patched {WHERE[scope]}, " + (
