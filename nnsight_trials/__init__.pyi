@@ -89,7 +89,7 @@ def ask(
     job_trials: int | None = None,
     job_timeout: float | None = None,
     shard: str | None = None,
-) -> str | dict[str, float] | DataFrame:
+) -> Any:
     """The model's reply to a prompt or a chat, under an edit of its activations.
 
     The edit covers the text marked with `span`, or else everything from the user's first turn through the reply.

@@ -50,7 +50,7 @@ def declaration(name, function):
             hint = "_Name | None" if one.name == "out" else ALIASES.sub(r"_\1", one.annotation)
             parameters.append(f"{one.name}: {hint} = None")
     text = "\n".join(f"    {line}".rstrip() for line in function.__doc__.splitlines()).strip()
-    returns = "str | dict[str, float] | DataFrame" if name == "ask" else "DataFrame"
+    returns = "Any" if name == "ask" else "DataFrame"
     return f'def {name}({", ".join(parameters)}) -> {returns}:\n    """{text}\n    """\n'
 
 

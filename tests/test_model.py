@@ -1,5 +1,6 @@
 """`Model` loads once, follows its weights, and takes Python values wherever a file is taken."""
 
+import inspect
 import io
 import json
 import shutil
@@ -17,6 +18,7 @@ from test_borrowing import load, state
 from test_ndif_client import llama, server  # noqa: F401
 
 import nnsight_trials as nt
+from nnsight_trials.commands.model import Rarer
 from nnsight_trials.engine import engine, ndif, resident, subject
 from nnsight_trials.sweep import execution
 
@@ -28,6 +30,11 @@ def model(family):
 
 def forbid(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail(f"{name} was called again"))
+
+
+def test_the_method_declares_every_keyword_of_ask():
+    own, function = (set(inspect.signature(one).parameters) for one in (nt.Model.ask, nt.ask))
+    assert (own - {"self", "settings"}) | set(Rarer.__annotations__) == function - {"config", "model"}
 
 
 def test_nothing_is_loaded_or_surveyed_again(model, small, tmp_path, no_weights, monkeypatch):
@@ -118,7 +125,7 @@ def test_a_remote_model_connects_once_and_answers_as_a_local_one(model, llama, s
     assert remote.ask("Hi.", **ask | {"strength": 2}) == here[0].reply[2] and len(server.jobs) == asked + 1
     records = nt.run(**small | {"model": remote})
     assert_same_records(records, here[1])
-    assert "unfinished" not in set(nt.confirm(records, model=remote, groups=2).verdict)
+    assert "unfinished" not in set(nt.confirm(records, model=remote, groups=5).verdict)
     with pytest.raises(nt.TrialsError, match="has remote=True"):
         nt.run(**small | {"model": remote}, remote=False)
     with pytest.raises(nt.TrialsError, match=r"(?i)remote|NDIF"):

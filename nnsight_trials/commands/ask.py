@@ -15,7 +15,8 @@ from ..sweep.asking import answer
 from .shown import VERBATIM
 
 Chat: TypeAlias = str | Sequence[str | Mapping[str, str]]
-Answer: TypeAlias = str | dict[str, float] | pd.DataFrame
+# Text, probabilities or a table, by what was asked. A union would make every caller check which.
+Answer: TypeAlias = Any
 USUAL = {"control": "concept", "operation": "add", "site": "block", "band": 1}
 
 

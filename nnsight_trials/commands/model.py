@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
 import torch
@@ -24,6 +24,44 @@ F = TypeVar("F", bound=Callable[..., Any])
 Numbers: TypeAlias = float | Sequence[float] | np.ndarray
 Part: TypeAlias = str | Callable[..., Any]
 Named: TypeAlias = dict[str, torch.Tensor]
+Prompts: TypeAlias = str | Path | Mapping[str, Any]
+
+
+class Rarer(TypedDict, total=False):
+    """The other keywords of `ask`, so that a type checker knows a misspelt one."""
+
+    preset: str
+    layers: Numbers
+    strengths: Numbers
+    operations: Part | Sequence[Part]
+    controls: Part | Sequence[Part]
+    sites: str | Sequence[str]
+    bands: int | Sequence[int]
+    concepts: Any
+    baseline: Any
+    sentences: Any
+    pairs: Any
+    prompts: Prompts
+    vector_layers: str
+    any_base: bool
+    revision: str
+    trust_remote_code: bool
+    dtype: str
+    device: str
+    batch_tokens: int
+    plain: bool
+    remote: bool
+    max_jobs: int
+    job_trials: int
+    job_timeout: float
+    shard: str
+
+
+class Making(TypedDict, total=False):
+    recipe: Part | None
+    baseline: Any
+    pairs: Any
+    prompts: Prompts | None
 
 
 def documented(method: F) -> F:
@@ -112,7 +150,7 @@ class Model(Resident):
         recipe: Part | None = None,
         vectors: str | Path | Mapping[Any, Any] | None = None,
         adapter: str | Path | None = None,
-        **settings: Any,
+        **settings: Unpack[Rarer],
     ) -> Answer:
         """The reply to a prompt or a chat, under an edit. `settings` are any others that `nnsight_trials.ask` takes.
 
@@ -121,6 +159,12 @@ class Model(Resident):
         """
         return ask(prompt, **given(locals(), "prompt", "settings"), **settings, model=self)
 
+    @overload
+    def vectors(self, concepts: Any = None, layer: float = 0.5, **making: Unpack[Making]) -> Named: ...
+    @overload
+    def vectors(
+        self, concepts: Any = None, layer: Sequence[float] | np.ndarray = ..., **making: Unpack[Making]
+    ) -> dict[int, Named]: ...
     @documented
     def vectors(
         self,
@@ -130,7 +174,7 @@ class Model(Resident):
         recipe: Part | None = None,
         baseline: Any = None,
         pairs: Any = None,
-        prompts: str | Path | Mapping[str, Any] | None = None,
+        prompts: Prompts | None = None,
     ) -> Named | dict[int, Named]:
         """The vectors that a sweep over these `concepts` injects, as `{concept: tensor}`, at their natural length.
 
