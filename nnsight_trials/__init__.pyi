@@ -671,7 +671,7 @@ def dry_run(
 
     Args:
         preset: Start from a built-in set of settings: gemma-2-9b, gemma-4-e4b, llama-3.1-8b, llama-3.2-3b,
-            llama-3.3-70b.
+            llama-3.3-70b, paper.
         models: A Hub id or a model folder; in Python, also a loaded model.
         model: Another name for `models`.
         tasks: A task's name, or a .py file. Default: detect,localise,odd-one-out,semantic-odd-one-out,closed-
@@ -1114,7 +1114,7 @@ def run(
 
     Args:
         preset: Start from a built-in set of settings: gemma-2-9b, gemma-4-e4b, llama-3.1-8b, llama-3.2-3b,
-            llama-3.3-70b.
+            llama-3.3-70b, paper.
         models: A Hub id or a model folder; in Python, also a loaded model.
         model: Another name for `models`.
         tasks: A task's name, or a .py file. Default: detect,localise,odd-one-out,semantic-odd-one-out,closed-
