@@ -699,7 +699,7 @@ def dry_run(
         read_layers: The layers of the readouts. By default all.
         thinking_tokens: Let a reasoning model think for up to this many tokens first.
         inject_thinking: Let the injection run on through the thinking.
-        ablate_layer: The block whose direction is ablated everywhere. By default each loses its own.
+        ablate_layer: The block whose direction is ablated everywhere. By default the middle one.
         dose: What a strength measures: raw (times the vector), norm (times the typical norm) or kl (nats).
             Default: raw.
         seed: Seeds the stimuli and every random draw. Default: 0.
@@ -808,7 +808,7 @@ def lens(
         site: Another name for `sites`.
         bands: Edit this many consecutive layers, from the layer on. Default: 1.
         band: Another name for `bands`.
-        ablate_layer: The block whose direction is ablated everywhere. By default each loses its own.
+        ablate_layer: The block whose direction is ablated everywhere. By default the middle one.
         read_layers: The layers to read, besides the last. By default all.
         dose: What a strength measures: raw (times the vector), norm (times the typical norm) or kl (nats).
             Default: norm.
@@ -921,7 +921,7 @@ def patch(
         site: Another name for `sites`.
         bands: Edit this many consecutive layers, from the layer on. Default: 1.
         band: Another name for `bands`.
-        ablate_layer: The block whose direction is ablated everywhere. By default each loses its own.
+        ablate_layer: The block whose direction is ablated everywhere. By default the middle one.
         patch_layers: The layers to patch. By default all after the injected one.
         patch_sites: Whose output is patched: attention, mlp or block. Default: attention,mlp,block.
         patch_site: Another name for `patch_sites`.
@@ -1142,7 +1142,7 @@ def run(
         read_layers: The layers of the readouts. By default all.
         thinking_tokens: Let a reasoning model think for up to this many tokens first.
         inject_thinking: Let the injection run on through the thinking.
-        ablate_layer: The block whose direction is ablated everywhere. By default each loses its own.
+        ablate_layer: The block whose direction is ablated everywhere. By default the middle one.
         dose: What a strength measures: raw (times the vector), norm (times the typical norm) or kl (nats).
             Default: raw.
         seed: Seeds the stimuli and every random draw. Default: 0.

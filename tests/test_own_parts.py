@@ -190,7 +190,7 @@ def test_a_standing_ablation_holds_on_every_trial_and_is_set_beside_the_usual_ru
         return means[0] - means[1]
 
     everywhere = {"site": "block", "operation": "project-out", "weight": 1, "positions": [0], "through_reply": True}
-    standing = [everywhere | {"layer": layer, "vector": direction(layer)} for layer in range(4)]
+    standing = [everywhere | {"layer": layer, "vector": direction(2)} for layer in range(4)]
     for shown in nt.show(ablated):
         injected = shown["edits"][4:]
         assert replay_gap(hooks, shown) < 1e-3 and replay_gap(hooks, shown, standing + injected) < 1e-3

@@ -152,7 +152,7 @@ class Sweep(Setup):
     inject_thinking: Annotated[bool, About("Let the injection run on through the thinking.", "bool")] = False
     ablate: Annotated[Source, material(ABLATE, "Items | Vectors")] = None
     ablate_layer: Annotated[
-        Layer | None, About("The block whose direction is ablated everywhere. By default each loses its own.", "float")
+        Layer | None, About("The block whose direction is ablated everywhere. By default the middle one.", "float")
     ] = None
 
     @model_validator(mode="after")

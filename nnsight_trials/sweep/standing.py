@@ -23,13 +23,16 @@ from ..settings import Sweep
 from ..storage import digest
 
 MOST_ABLATED = 16
+# One direction serves every block. With each block's own, SmolLM2-135M no longer answers at all.
+USUAL_SOURCE = 0.5
 Standing = list[tuple[str, Edit, Direction]]  # each with the name that records give it
 
 
 @dataclass(frozen=True)
 class Ablation:
     names: list[str]
-    sources: list[int]  # for each block, the block whose directions it loses
+    source: int  # the block whose directions every block loses
+    depth: int
     vectors: Callable[[list[int]], Vectors]
     identity: str
     method: str
@@ -42,8 +45,8 @@ class Ablation:
 def find_ablation(config: Sweep, engine: Engine) -> Ablation | None:
     if (source := config.ablate) is None:
         return None
-    subject, fixed = engine.subject, config.ablate_layer is not None
-    sources = subject.layers([config.ablate_layer or 0]) * subject.depth if fixed else list(range(subject.depth))
+    subject = engine.subject
+    [block] = subject.layers([USUAL_SOURCE if config.ablate_layer is None else config.ablate_layer])
     vectors: Callable[[list[int]], Vectors]
     if isinstance(source, str) and source.isalpha() and not Path(source).exists():
         raise TrialsError(
@@ -52,8 +55,8 @@ def find_ablation(config: Sweep, engine: Engine) -> Ablation | None:
         )
     if _holds_vectors(source):
         vectors = partial(read_vectors, source, config.vector_layers, subject)
-        refuse_degenerate(given := vectors(sorted(set(sources))))
-        names, content, origin = list(given[sources[0]]), vectors_identity(source, config.vector_layers), "our own"
+        refuse_degenerate(given := vectors([block]))
+        names, content, origin = list(given[block]), vectors_identity(source, config.vector_layers), "our own"
     else:
         pairs = pairs_of(source)
         names, content, origin = list(pairs), [pairs], "the mean difference between contrast pairs"
@@ -62,10 +65,10 @@ def find_ablation(config: Sweep, engine: Engine) -> Ablation | None:
         raise TrialsError(f"--ablate takes {MOST_ABLATED} directions at most, and was given {sample_of(names)}.")
     method = (
         f"Under the ablation, the direction of {' and '.join(names)} ({origin}, at "
-        f"{f'block {sources[0]}' if fixed else 'each block'}) was projected out of every block's output at every "
+        f"block {block}) was projected out of every block's output at every "
         "position, on clean trials too, before any injection there."
     )
-    return Ablation(names, sources, vectors, digest(content, sources), method)
+    return Ablation(names, block, subject.depth, vectors, digest(content, block), method)
 
 
 def _holds_vectors(source: Any) -> bool:
@@ -86,12 +89,13 @@ def standing_edits(adapter: Adapter | None, ablation: Ablation | None) -> Standi
     if adapter and (added := adapter.added):
         found.append(_everywhere(adapter.name, added[0], "add", added[1]))
     if ablation:
-        refuse_degenerate(vectors := ablation.vectors(sorted(set(ablation.sources))))
-        for layer, source in enumerate(ablation.sources):
-            # Orthogonal, so that removing one does not bring back another.
-            axes, sizes, _ = np.linalg.svd(np.stack(list(vectors[source].values()), 1), full_matrices=False)
-            spanned = axes.T[sizes > 1e-5 * sizes[0]]
-            found += [_everywhere(ablation.name, layer, "project-out", axis) for axis in spanned]
+        refuse_degenerate(vectors := ablation.vectors([ablation.source]))
+        # Orthogonal, so that removing one does not bring back another.
+        axes, sizes, _ = np.linalg.svd(np.stack(list(vectors[ablation.source].values()), 1), full_matrices=False)
+        spanned = axes.T[sizes > 1e-5 * sizes[0]]
+        found += [
+            _everywhere(ablation.name, at, "project-out", axis) for at in range(ablation.depth) for axis in spanned
+        ]
     return found
 
 
