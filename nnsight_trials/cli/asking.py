@@ -30,7 +30,7 @@ def ask(
     **settings: Any,
 ) -> None:
     """Inject a concept, or make another edit, and print the reply."""
-    texts = {key: marked(settings[key]) for key in ("system", "prefill") if settings[key]}
+    texts: dict[str, Any] = {key: marked(settings[key]) for key in ("system", "prefill") if settings[key]}
     found = library.ask([marked(turn) for turn in turns], config, **settings | texts)
     if isinstance(found, str):
         display.line(found)

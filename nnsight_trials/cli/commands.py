@@ -150,7 +150,7 @@ def show(
     cell = {"task": task, "layer": layer, "strength": strength, "control": control, "model": model}
     axes = {"wording": wording, "operation": operation, "site": site, "band": band, "variant": variant}
     count = SHOWN_TRIALS if sample is None and not as_json else sample
-    for trial in library.show(source, count, concept=concept, outcome=outcome, **cell, **axes):
+    for trial in library.show(source, count, seed=0, concept=concept, outcome=outcome, **cell, **axes):
         print(json.dumps(trial)) if as_json else display.trial(trial)
 
 
