@@ -88,5 +88,6 @@ def weighted(weights: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     room = value.stride(1) // width
     store = value.as_strided((rows * heads * room, width), (width, 1))
     lines = (room * torch.arange(rows * heads).view(rows, heads, 1, 1) + torch.arange(tokens)).expand_as(weights)
-    bags = {"input": lines.reshape(-1, tokens), "per_sample_weights": weights.reshape(-1, tokens)}
-    return torch.nn.functional.embedding_bag(**bags, weight=store, mode="sum").view(rows, heads, -1, width)
+    bags, shares = lines.reshape(-1, tokens), weights.reshape(-1, tokens)
+    sums = torch.nn.functional.embedding_bag(bags, store, mode="sum", per_sample_weights=shares)
+    return sums.view(rows, heads, -1, width)

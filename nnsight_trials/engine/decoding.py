@@ -46,7 +46,8 @@ class ReplyLayer(DynamicLayer):
 def decode(model: Any, rows: list[Row], options: Options) -> list[dict[str, Any]]:
     logits, cache, visible = opening(model, rows, options)
     replies: list[dict[str, Any]] = [{"ids": [], "finite": True, "path": "fast"} for _ in rows]
-    live, marks, edits = list(range(len(rows))), None, {}
+    live, marks = list(range(len(rows))), None
+    edits: dict[Any, Any] = {}
     for step in range(options["max_new_tokens"]):
         if options["temperature"]:
             logits = perturbed(logits, [rows[number]["seed"] for number in live], step, options["temperature"])
