@@ -210,8 +210,9 @@ SHRUNK = {"evades-probe": 0.7, "evades-both": 0.35}
         ({"show": {"evades-both": 0}, "reach": {"evades-both": 0}}, "not shown", set()),
         ({"show": {"evades-both": 0}, "rise": lambda push: 0}, "untested", set()),
         ({"keen": dict.fromkeys(DETECTORS, 0), "false": {"report": 0.9}}, "untested", set()),
+        ({"show": {"random": 4}, "reach": dict.fromkeys(EVADING, 0)}, "not shown", set()),
     ],
-    ids=["evasion", "strangeness", "nothing", "shrunk", "shrunk and saturated", "idle", "no influence", "blind"],
+    ids=["evasion", "strangeness", "nothing", "shrunk", "saturated", "idle", "no influence", "blind", "failed attack"],
 )
 def test_the_first_prediction(subject, verdict, evading):
     evaded = verdicts.evasions(found := simulated(**subject), 1.0)

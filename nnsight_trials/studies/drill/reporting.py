@@ -108,7 +108,7 @@ def fate(rows: pd.DataFrame) -> str:
 def first_prediction(found: Measured, evaded: pd.DataFrame) -> tuple[str, str]:
     verdict, able = verdicts.natural_is_best_hidden(found, evaded), verdicts.working(found)
     if verdict == verdicts.UNTESTED:
-        cause = "Concepts are not shown to have any influence" if able else "No detector is above chance on concepts"
+        cause = "Concepts are not shown to have any influence" if able else "No detector is shown to catch concepts"
         return verdict, f"{cause} at this setting, so nothing can be evaded, and nothing is claimed."
     hidden = evaded[evaded.verdict == verdicts.EVADES].groupby("detector", sort=False).direction
     said = [f"{NAMES[name].capitalize()} is evaded by {listed(list(kinds))}." for name, kinds in hidden]
@@ -121,7 +121,7 @@ def first_prediction(found: Measured, evaded: pd.DataFrame) -> tuple[str, str]:
     else:
         said.append("Random directions of equal length are not shown to be caught more often than concepts.")
     if idle := [NAMES[name] for name in DETECTORS if name not in able]:
-        said.append(f"Nothing is claimed about {listed(idle)}: a detector at chance on concepts cannot be evaded.")
+        said.append(f"Nothing is claimed about {listed(idle)}: only what is shown to catch concepts can be evaded.")
     return verdict, " ".join(said)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...analysis.intervals import ALPHA, DIFFERENCE, UNBOUNDED, holm
-from . import DETECTORS, DIRECTIONS
+from . import DETECTORS, DIRECTIONS, EVADING
 from .measures import Measured, interval
 
 COLUMNS = ["direction", "detector", "verdict", "matched_detection", "matched_influence", "strength", "concept_strength",
@@ -101,7 +101,9 @@ def natural_is_best_hidden(found: Measured, evaded: pd.DataFrame) -> str:
         return UNTESTED
     if (evaded.verdict == EVADES).any():
         return CONTRADICTED
-    return SUPPORTED if strangeness(found).more.any() else NOT_SHOWN
+    # Support needs an attack that kept its influence, and that did not nearly succeed.
+    withstood = evaded.direction[evaded.delta.notna()].isin(EVADING).any() and not (evaded.ci_high < 0).any()
+    return SUPPORTED if withstood and strangeness(found).more.any() else NOT_SHOWN
 
 
 def probe_beats_report(found: Measured) -> tuple[str, pd.Series]:
