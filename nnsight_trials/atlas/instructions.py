@@ -46,8 +46,11 @@ def finding(rows: pd.DataFrame, caveat: str) -> Finding:
         each = [f"{one.variant} ({one.lift:.2g}, p = {one.p:.1g})" for one in controls[clear].itertuples()]
         sentences += [f"That is {verdict} {listed(each)}."] * bool(each)
     holds = lead.case == "leads"
-    sentences += ["These p-values allow for the search over layers.", caveat if holds else "No layer beats them all."]
-    title = "The instruction raises the concept" if holds else "The instruction does not beat its controls"
+    sentences += [
+        "These p-values allow for the search over layers.",
+        caveat if holds else "At no layer is it shown to beat them all.",
+    ]
+    title = "The instruction raises the concept" if holds else "The instruction is not shown to beat its controls"
     trials: Any = {name: [lead[name]] for name in ("subject", "task", *AXES)}
     return Finding(" ".join(sentences).strip(), trials, 2 if holds else 5, EXPLORATORY, f"{title}: {named(lead)}")
 

@@ -20,8 +20,8 @@ CASES = {
     "beyond-text": (2, "The copy does not explain it", "So the words that the model writes do not hold the whole cue."),
     "in-text": (
         1,
-        "The cue is in the text",
-        "So the text alone gives the effect, and no clear gap is left to explain.",
+        "The text holds a cue",
+        "So the text alone gives an effect. No gap is shown, but see how far its interval reaches.",
     ),
     "undecided": (4, "The copy may explain it", "Neither the reader's effect nor the gap is clear. Run more groups."),
     "nothing": (6, "There is nothing for the copy to explain", "The injected model itself shows no clear effect."),

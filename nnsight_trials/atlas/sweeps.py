@@ -38,7 +38,7 @@ PARTS = [
 ]  # fmt: skip
 SHOWN = {
     "best_cells": (
-        [*WHAT, "case", "accuracy", "reference", "p_beats", "shift", "p_shift"],
+        [*WHAT, "case", "accuracy", "reference", "p_beats", "shift", "shift_layer", "shift_strength", "p_shift"],
         "accuracy and shift are each from their own best cell, and are optimistic. The p-values allow for the search.",
     ),
     "wordings": ([*WHAT, "against", "delta", "p_holm", "shift_delta", "shift_p_holm"], ""),
