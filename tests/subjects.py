@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
+from scipy.stats import norm
 
 from nnsight_trials import analysis
 from nnsight_trials.data.banks import concepts_of, sentences_of
@@ -180,15 +181,40 @@ def flattening(asked):
 
 
 def pushed(asked):
-    """Flattening that depends on the position, beside a push towards a fixed answer (judged on the shift)."""
+    """Flattening that depends on the position, beside a push towards a fixed answer."""
     clean, scores = flattening(asked)
     return clean, scores + 0.5 * asked.shared()
 
 
 def fickle(asked):
-    """An injected sentence that attracts or repels, by the concept (judged on the shift)."""
+    """An injected sentence that attracts or repels, by the concept."""
     clean = asked.biased()
     return clean, clean + asked.right * asked.shared("group", "layer", width=1) + asked.noise(0.05)
+
+
+def drawn(asked):
+    """A pull towards another constant, which grows with the position."""
+    clean = asked.biased()
+    share = 0.1 + 0.6 * asked.right.argmax(1) / (asked.right.shape[1] - 1)
+    return clean, clean + share[:, None] * (2 * asked.shared() - clean) + asked.noise(0.05)
+
+
+def drawn_late(asked):
+    """A faint pull towards the later answers, which grows with the position."""
+    clean, slope = asked.biased(), np.linspace(-1, 1, asked.right.shape[1])
+    return clean, clean + 0.35 * np.outer(asked.right @ slope, slope) + asked.noise()
+
+
+def all_or_nothing(asked):
+    """One concept in five wins the answer and the rest are avoided, which averages to chance."""
+    wins = asked.shared("group", "layer", width=1) > norm.ppf(0.8)
+    return 0 * asked.right, np.where(wins, 20, -5) * asked.right + asked.noise()
+
+
+def loudest(asked):
+    """One that points at the strongest injection, which is the odd one half of the time."""
+    clean = 0.3 * asked.shared("prompt")
+    return clean, clean + 3 * asked.right * asked.shared("group", "layer", width=1) + asked.noise()
 
 
 def options(asked):
@@ -383,9 +409,13 @@ CASES = [
     Case(shrinking, "localise", 10),
     Case(converging, "localise", 10),
     Case(flattening, "localise", 10),
-    Case(pushed, "localise", 10, found=("scores",)),  # it can be right at two positions
-    Case(pushed, "localise", 10, found=("scores",), old=True),
-    Case(fickle, "localise", 10, found=("scores",)),  # its accuracy does rise, by under a point
+    Case(pushed, "localise", 10),
+    Case(pushed, "localise", 10, old=True),
+    Case(drawn, "localise", 10),
+    Case(drawn_late, "localise", 10),
+    Case(fickle, "localise", 10),
+    Case(all_or_nothing, "localise", 10),
+    Case(loudest, "odd-one-out", 10),
     Case(flattening, "compare-strength", 20),
     Case(converging, "localise-2", 20),
     Case(word_prior, "closed-set", 25),

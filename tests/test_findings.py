@@ -1,6 +1,7 @@
 """The atlas's sentences, on simulated subjects."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,9 @@ from simulate import five_way, frame, knows
 from subjects import Case, records
 
 from nnsight_trials import analysis
+from nnsight_trials.analysis import hypotheses
+from nnsight_trials.analysis.frame import prepared
+from nnsight_trials.atlas import ablations
 from nnsight_trials.atlas.findings import findings
 
 SHIFTED = Case(subjects.shifted, "localise", 20, cells=2)
@@ -91,3 +95,57 @@ def test_no_null_is_claimed_without_a_reference_or_enough_groups():
 def test_a_second_setup_of_one_task_leaves_the_first_runs_profile_whole():
     profile = analysis.profile(analysis.cells(pd.concat([perfect(), perfect(task="closed-set"), perfect(setup="t")])))
     assert profile.groupby("subject").size().to_dict() == {"sim [setup s]": 2, "sim [setup t]": 1}
+
+
+def test_right_answers_that_a_pull_explains_are_not_credited_nor_confirmed():
+    def subject(asked):
+        clean, scores = subjects.flattening(asked)
+        return clean, scores + np.array([0, 0, 0, 0, 1.2])
+
+    trials = records(Case(subject, "localise", 20, cells=1))
+    finding = found(trials)[0]
+    assert "simpler cause" in finding.title and "beats" not in finding.text and "pull towards one" in finding.text
+    [test] = hypothesis(trials, "accuracy").itertuples()
+    assert test.estimate > 0.3 and test.doubt == "pull"
+
+
+def hypothesis(trials, metric):
+    return hypotheses.tested(trials, [{"metric": metric, "task": "localise", "layer": 0, "strength": 1}])
+
+
+def test_answers_that_follow_the_injection_but_average_to_chance_do_not_beat_it():
+    rng = np.random.default_rng(0)
+    wins = rng.random((800, 10)) < 0.2
+
+    def answer(layer, _, group, target):
+        return np.where(wins[layer, group], target, (target + rng.integers(1, 5, len(target))) % 5)
+
+    trials = five_way(answer, 800, 1, 10)
+    best = analysis.best_cells(trials.assign(model=trials.layer // 8, layer=trials.layer % 8), power=False)
+    assert (best.p_grid < 0.05).mean() > 0.15 and (best.case == "says").mean() <= 0.07
+
+
+def test_many_groups_of_a_few_concepts_confirm_nothing_about_concepts_in_general():
+    pushes = np.array([1, 1, 1, 1, -1, -1.0])
+
+    def subject(asked):
+        clean = asked.biased()
+        return clean, clean + asked.right * pushes[asked.trials.group % 6, None] + asked.noise()
+
+    trials = records(Case(subject, "localise", 90, cells=1))
+    [test] = hypothesis(trials.assign(concepts=[[f"c{n % 6}"] for n in trials.group]), "shift").itertuples()
+    assert (test.groups, test.holds) == (6, False) and hypothesis(trials, "shift").holds[0]
+
+
+def ablation(usual, ablated):
+    frame = prepared(pd.concat([usual, ablated.assign(ablated="refusal")]))
+    sections = ablations.sections(SimpleNamespace(frame=frame, of=lambda _: frame))
+    return [finding.title for section in sections for finding in section.findings]
+
+
+def test_an_ablation_is_judged_only_where_all_else_is_alike():
+    usual, constant = perfect(), five_way(lambda *_: 0)
+    assert ablation(usual, constant) == ["Ablating refusal changes localise"]
+    assert ablation(usual, usual) == ["Ablating refusal does not clearly change localise"]
+    for other in ({"layer": 3}, {"wording": "explained"}, {"dose": "norm"}, {"group": constant.group + 25}):
+        assert ablation(usual, constant.assign(**other)) == []

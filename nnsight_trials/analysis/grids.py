@@ -10,12 +10,15 @@ import pandas as pd
 from scipy import special
 
 from .frame import GROUP, SETTING, units
-from .searches import TIE, Statistic, flipped, max_p, normal_t_values, t_values, totals
+from .pulls import Moves, moves_of
+from .searches import TIE, Statistic, flipped, max_p, normal_t_values, normal_totals, t_values, totals
 from .shifts import POOLED
 
 NONE = -1
-ANY_QUESTION, PRIOR, FLATTENING = "any-question", "prior", "flattening"
-OF_ACCURACY = (ANY_QUESTION, PRIOR)  # flattening casts doubt on the shift alone
+ANY_QUESTION, PRIOR, PULL, FLATTENING, UNEVEN = "any-question", "prior", "pull", "flattening", "uneven"
+OF_ACCURACY = (ANY_QUESTION, PRIOR, PULL)  # the others cast doubt on the shift alone
+# A lead of the reference over chance that is too small to give a shift.
+SLIGHT = 0.01
 Columns = dict[str, np.ndarray]
 
 
@@ -77,10 +80,12 @@ class Answers:
         named = (self.answer == self.expected)[self.hit == 1].all()
         if not (named and (present.all(2) == present.any(2)).all() and np.ptp(self.expected, axis=1).min() > 0):
             return []
+        apart = np.nanmax(abs(np.nan_to_num(self.turned.mean(0) - self.reference))) > TIE
         applies = {
             "follows": True,
             "clean": (np.ptp(self.clean, axis=2) > 0)[(self.clean != NONE).all(2)].any(),
-            "reference": np.nanmax(abs(np.nan_to_num(self.turned.mean(0) - self.reference))) > TIE,
+            "reference": apart,
+            "chance": not apart,
             "luck": np.ptp(np.sort(self.expected), axis=0).any(),
         }
         variants = [f"part {number}" for number in np.unique(self.part) if number != POOLED]
@@ -90,12 +95,19 @@ class Answers:
         """Scores for `searches`: against other right answers, the clean model, the reference or a favourite answer."""
         if test == "follows":
             return self.turned
+        if test == "chance":
+            return flipped(self.scores - self.turned.mean(0))
         if test.startswith("part"):
             above = self.by_unit(np.where(self.part == int(test.split()[1]), self.hit, np.nan)) - self.reference
             # At one scale, or a cell that lies far below the reference would drown one that is a little above it.
             return flipped(above / np.sqrt(np.nanmean(above**2, 1, keepdims=True) + TIE))
         baseline = self.clean_scores if test == "clean" else self.luck if test == "luck" else self.reference
         return flipped(self.scores - baseline)
+
+    @staticmethod
+    def statistic(test: str) -> Statistic:
+        """Turns alone would credit answers that seek the target in a few groups, and shun it in the rest."""
+        return normal_totals if test == "chance" else totals
 
     def binomial_p(self, cells: int) -> np.ndarray:
         """Each cell's tail above the best that chance, a favourite answer or the clean model do, by Bonferroni."""
@@ -109,7 +121,7 @@ class Answers:
         """Per cell: that the answers follow the injection, and that they also beat every baseline."""
         if not self.tests:
             return (self.binomial_p(len(self.hit)),) * 2
-        found = {test: max_p(self.evidence(test), draws, totals) for test in self.tests}
+        found = {test: max_p(self.evidence(test), draws, self.statistic(test)) for test in self.tests}
         return np.maximum(found["follows"], found.get("clean", 0)), np.max(list(found.values()), axis=0)
 
 
@@ -135,13 +147,24 @@ class Shifts:
 
 @dataclass(frozen=True)
 class Grid:
-    """`doubt` names a simpler cause than the ability, if these trials cannot rule one out."""
+    """`doubt` names a simpler cause than the ability, if these trials cannot rule one out.
+
+    `moves` is set where one prompt is injected in turn at each of three or more places.
+    """
 
     key: dict[str, Any]
     settings: list[tuple[int, float]]
     answers: Answers
     shifts: Shifts | None
     doubt: str
+    moves: Moves | None
+
+    def judged(self, found: np.ndarray, draws: int) -> tuple[np.ndarray, str]:
+        """The cells whose effect is more than a pull, and the doubt, given those where a test was passed."""
+        if self.moves is None or not found.any():
+            return found, self.doubt
+        firm = found & self.moves.beyond_a_pull(draws)
+        return firm, self.doubt if firm.any() else PULL
 
 
 def grids(frame: pd.DataFrame, keys: list[str]) -> Iterator[Grid]:
@@ -151,9 +174,8 @@ def grids(frame: pd.DataFrame, keys: list[str]) -> Iterator[Grid]:
     texts = pd.concat([frame[name].astype(object) for name in ("expected", "answer", "clean_answer")])
     codes = pd.factorize(texts.mask(texts == ""))[0].reshape(3, -1)
     in_cell = frame.groupby([*keys, *numbered, *GROUP])
-    columns = {
-        name: frame[name].to_numpy() for name in (*SETTING, "hit", "reference", "shift", "side", "turns", "part")
-    }
+    measures = ("hit", "reference", "shift", "side", "turns", "target", "part")
+    columns = {name: frame[name].to_numpy() for name in (*SETTING, *measures)}
     columns |= dict(zip(("expected", "answer", "clean"), codes, strict=True)) | {
         "cell": frame.groupby(SETTING).ngroup().to_numpy(),
         "group": frame.groupby(GROUP).ngroup().to_numpy(),
@@ -169,7 +191,8 @@ def grids(frame: pd.DataFrame, keys: list[str]) -> Iterator[Grid]:
         own |= {name: np.unique(own[name], return_inverse=True)[1] for name in ("cell", "group")}
         first = np.unique(own["cell"], return_index=True)[1]
         settings = list(zip(own["layer"][first], own["strength"][first], strict=True))
-        yield Grid(dict(zip(keys, key, strict=True)), settings, answers_of(own), shifts_of(own), doubt_of(own))
+        named = dict(zip(keys, key, strict=True))
+        yield Grid(named, settings, answers_of(own), shifts_of(own), doubt_of(own), places_of(own))
 
 
 def answers_of(trials: Columns) -> Answers:
@@ -181,16 +204,32 @@ def answers_of(trials: Columns) -> Answers:
     expected[group, place], unit[group] = trials["expected"], trials["unit"]
     part = np.full(shape[1:], POOLED)
     part[group, place] = trials["part"]
-    reference = float(pd.Series(trials["reference"], dtype=float).mean())
-    return Answers(hit, answer, clean, expected, unit, reference, part)
+    return Answers(hit, answer, clean, expected, unit, mean_reference(trials), part)
+
+
+def mean_reference(trials: Columns) -> float:
+    return float(pd.Series(trials["reference"], dtype=float).mean())
+
+
+def turns_of(trials: Columns) -> np.ndarray | None:
+    """[trial, turn], if all the trials that have a shift go round the same number of choices."""
+    turns = trials["turns"][~np.isnan(trials["shift"])]
+    sizes = {0 if one is None else len(one) for one in turns}
+    return np.array(list(turns)) if len(sizes) == 1 and 0 not in sizes else None
+
+
+def places_of(trials: Columns) -> Moves | None:
+    if trials["reworded"].any() or (turns := turns_of(trials)) is None:
+        return None
+    cell, unit, target = (trials[name][~np.isnan(trials["shift"])] for name in ("cell", "unit", "target"))
+    return moves_of(turns, cell, unit, target, trials["cell"].max() + 1)
 
 
 def shifts_of(trials: Columns) -> Shifts | None:
     if not (kept := ~np.isnan(trials["shift"])).any():
         return None
-    turns, unit = trials["turns"][kept], trials["unit"][kept]
-    sizes = {0 if one is None else len(one) for one in turns}
-    values = np.stack(list(turns), 1) if len(sizes) == 1 and 0 not in sizes else flipped(trials["shift"][kept])
+    turns, unit = turns_of(trials), trials["unit"][kept]
+    values = flipped(trials["shift"][kept]) if turns is None else turns.T
     rows, row = np.unique(np.stack([trials["cell"][kept], trials["side"][kept]]), axis=1, return_inverse=True)
     shape = rows.shape[1], unit.max() + 1
     flat = np.ravel_multi_index((row.ravel(), unit), shape)
@@ -207,4 +246,8 @@ def doubt_of(trials: Columns) -> str:
     unmatched = trials["injected"] & (trials["clean"] == NONE)
     if (unmatched & trials["reworded"]).any():
         return PRIOR
+    # Some options are likelier to be right. Accuracy has the reference to beat, but the shift has no such guard.
+    turns = turns_of(trials) if trials["reworded"].any() else None
+    if turns is not None and mean_reference(trials) > 1 / turns.shape[1] + SLIGHT:
+        return UNEVEN
     return FLATTENING if (unmatched & ~np.isnan(trials["shift"])).any() else ""

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..errors import TrialsError, unknown
 from .estimates import ENDS, accuracy_by, shift_intervals
-from .frame import CELL, DEFAULT_AXES, plain, scorable
+from .frame import CELL, DEFAULT_AXES, hashed, plain, scorable
 from .grids import OF_ACCURACY, grids
 from .intervals import ALPHA, holm
 from .searches import DRAWS, draws_for
@@ -19,16 +19,12 @@ DEFAULTS = {"control": "concept", **DEFAULT_AXES}
 
 def cell_tests(frame: pd.DataFrame, keys: list[str], draws: int = DRAWS) -> pd.DataFrame:
     """The one-sided tests of `best_cells`, with each cell as a grid of its own."""
-    rows = [
-        grid.key
-        | {
-            "p_beats": grid.answers.p_values(draws)[1][0],
-            "p_shift": grid.shifts.p_values(1, draws)[0] if grid.shifts else np.nan,
-            "reference": grid.answers.reference,
-            "doubt": grid.doubt,
-        }
-        for grid in grids(frame, keys)
-    ]
+    rows = []
+    for grid in grids(frame, keys):
+        beats = grid.answers.p_values(draws)[1]
+        shift = grid.shifts.p_values(1, draws) if grid.shifts else np.full(1, np.nan)
+        doubt = grid.judged((beats < ALPHA) | (shift < ALPHA), draws)[1]
+        rows.append([*grid.key.values(), beats[0], shift[0], grid.answers.reference, doubt])
     return pd.DataFrame(rows, columns=[*keys, "p_beats", "p_shift", "reference", "doubt"])
 
 
@@ -37,8 +33,10 @@ def tested(records: pd.DataFrame, hypotheses: Sequence[Mapping[str, Any]]) -> pd
 
     Each gives `metric`, `task`, `layer` and `strength`, and may give `subject`, `control` and axes. `holds` is by
     Holm's correction over all of them. One that has no usable trials does not hold, and still counts in the correction.
+    A hypothesis is about concepts in general, so groups that inject the same ones are one sample.
     """
     frame = scorable(records)
+    frame = frame.assign(draw=frame.draw.mask(frame.injection != "", hashed(frame.injection)))
     wanted = pd.DataFrame([checked(one, list(frame.subject.unique())) for one in hypotheses], columns=[*CELL, "metric"])
     wanted = wanted.astype({"layer": int, "strength": float, "band": int})
     if wanted.duplicated().any():

@@ -8,7 +8,8 @@ import pandas as pd
 
 from .grids import NONE, Answers, Shifts
 from .intervals import ALPHA, POWER, skewed
-from .searches import TIE, Statistic, draws_for, flipped, totals
+from .pulls import kept_share, level_for
+from .searches import DRAWS, TIE, Statistic, draws_for, flipped, normal_t_values, normal_totals
 from .shifts import NOISE
 
 REPLICATES = 160
@@ -51,15 +52,25 @@ def rivals(scores: np.ndarray, level: float, statistic: Statistic) -> np.ndarray
     return np.delete(found, found.std(1).argmin(), axis=0).max(0, initial=-np.inf)
 
 
-def detectable_rise(seen: Answers, level: float) -> float:
-    """In accuracy over the reference, when a share of one cell's trials is answered rightly and the rest as now."""
+def outlasts_a_pull(gained: np.ndarray, cells: int) -> np.ndarray:
+    """For [replicate, unit, place] gains. Taking out a pull costs about the place that gains most."""
+    most = np.take_along_axis(gained, gained.sum(1).argmax(1)[:, None, None], 2)[:, :, 0]
+    left = gained.sum(2) - most * (gained.shape[2] > 3)
+    return passes(flipped(left * 1.0), np.full(DRAWS + 1, -np.inf), level_for(cells), normal_totals)
+
+
+def detectable_rise(seen: Answers, level: float, pulls: bool) -> float:
+    """In accuracy over the reference, when a share of one cell's trials is answered rightly and the rest as now.
+
+    With `pulls`, here and below, an effect must also be more than a pull.
+    """
     if np.isnan(seen.reference):
         return np.nan
     rng = np.random.default_rng(0)
     base = without_effect(seen, rng)
     # Trials of one unit are not independent, so they are known or missed together.
     chances = rng.random((REPLICATES, seen.unit.max() + 1, seen.hit.shape[2]))[:, seen.unit]
-    others = {test: rivals(seen.evidence(test), level, totals) for test in seen.tests}
+    others = {test: rivals(seen.evidence(test), level, seen.statistic(test)) for test in seen.tests}
 
     def planted(share: float) -> Answers:
         known = (chances < share) & ~np.isnan(base.hit)
@@ -69,7 +80,11 @@ def detectable_rise(seen: Answers, level: float) -> float:
         answers = planted(share)
         if not seen.tests:
             return (answers.binomial_p(len(seen.hit)) < level).mean()
-        return np.all([passes(answers.evidence(test), others[test], level, totals) for test in others], axis=0).mean()
+        found = [passes(answers.evidence(test), others[test], level, seen.statistic(test)) for test in others]
+        if pulls:
+            gained = (answers.hit > base.hit)[:, np.unique(seen.unit, return_index=True)[1]]
+            found.append(outlasts_a_pull(gained, len(seen.hit)))
+        return np.all(found, axis=0).mean()
 
     share, start = smallest(power, 1), np.nanmean(base.hit)
     return float(np.clip(start + share * (1 - start) - seen.reference, 0, 1 - seen.reference))
@@ -89,7 +104,7 @@ def without_effect(seen: Answers, rng: np.random.Generator) -> Answers:
     return replace(seen, hit=np.where(absent, np.nan, hit), answer=answer, clean=clean)
 
 
-def detectable_shift(seen: Shifts, level: float) -> float:
+def detectable_shift(seen: Shifts, level: float, pulls: bool) -> float:
     """In nats, when one cell's groups all move by that much and vary as this grid's do."""
     rng, present = np.random.default_rng(0), ~np.isnan(seen.scores[0])
     if (groups := int(np.median(present.sum(1)))) < 2:
@@ -99,10 +114,10 @@ def detectable_shift(seen: Shifts, level: float) -> float:
     row = rng.integers(len(present), size=REPLICATES)
     drawn = (rng.random(present[row].shape) * present.sum(1)[row, None]).astype(int)
     unit = np.take_along_axis(np.argsort(~present, axis=1, kind="stable")[row], drawn, 1)
-    return smallest_shift(np.where(present[row], noise[:, row[:, None], unit], np.nan), seen, level)
+    return smallest_shift(np.where(present[row], noise[:, row[:, None], unit], np.nan), seen, level, pulls)
 
 
-def smallest_shift(noise: np.ndarray, seen: Shifts, level: float) -> float:
+def smallest_shift(noise: np.ndarray, seen: Shifts, level: float, pulls: bool) -> float:
     """`noise` holds replicates of one cell with no effect."""
     size, rows, _ = seen.scores.shape
     effect = np.array([1, *[-1 / (size - 1)] * (size - 1)])[:, None, None]
@@ -113,6 +128,9 @@ def smallest_shift(noise: np.ndarray, seen: Shifts, level: float) -> float:
 
     def power(shift: float) -> float:
         found = [clears(noise + shift * effect, others[statistic], level, statistic) for statistic in others]
+        if pulls:  # what is left has that share of the effect, and of the variance
+            left = noise + shift * np.sqrt(kept_share(size)) * effect
+            found.append(clears(left, others[normal_t_values], level_for(rows), normal_t_values))
         return np.all([*found, low + shift > 0], axis=0).mean() ** (rows / len(set(seen.cell)))
 
     # Where both sides must show it, an effect has first to outweigh the drift that they share.
@@ -136,11 +154,11 @@ def could_find(
     chance = np.nan if reference is None else reference
     answer = rng.choice(right, shape) if len(names) > 1 else np.where(rng.random(shape) < chance, 0, NONE)
     wanted, clean = np.tile(right, (groups, 1)), np.full(shape, NONE)
-    rise = detectable_rise(Answers((answer == wanted) * 1.0, answer, clean, wanted, np.arange(groups), chance), level)
+    guesses = Answers((answer == wanted) * 1.0, answer, clean, wanted, np.arange(groups), chance)
+    rounds = len(names) == choices > 2
+    rise = detectable_rise(guesses, level, rounds and len(right) == choices)
     if not choices or groups < 2:
         return rise, np.nan
     noise = rng.standard_normal((choices, cells + REPLICATES, groups))
-    noise = (
-        (noise - noise.mean(0)) * np.sqrt(choices / (choices - 1)) if len(names) == choices > 2 else flipped(noise[0])
-    )
-    return rise, smallest_shift(noise[:, cells:], Shifts(noise[:, :cells], np.arange(cells)), level)
+    noise = (noise - noise.mean(0)) * np.sqrt(choices / (choices - 1)) if rounds else flipped(noise[0])
+    return rise, smallest_shift(noise[:, cells:], Shifts(noise[:, :cells], np.arange(cells)), level, rounds)

@@ -48,14 +48,19 @@ def t_values(scores: np.ndarray, draws: int) -> np.ndarray:
     return studentised(flat @ chosen, flat**2 @ chosen, counts)
 
 
-def normal_t_values(scores: np.ndarray, draws: int) -> np.ndarray:
-    """As `t_values`, with draws that rotate what was seen across groups: exact for normal scores of mean zero."""
+def normal_totals(scores: np.ndarray, draws: int) -> np.ndarray:
+    """As `totals`, with draws that rotate what was seen across groups: exact for normal scores of mean zero."""
     seen, present = np.nan_to_num(scores[0]), ~np.isnan(scores[0])
     weights = np.random.default_rng(0).standard_normal((seen.shape[1], draws + 1))
     weights[:, 0] = 1
-    counts = np.maximum(present.sum(1, keepdims=True), 1)
-    sums = seen @ weights * np.sqrt(counts / np.maximum(present @ weights**2, TIE))
-    return studentised(sums, (seen**2).sum(1, keepdims=True), counts)
+    return seen @ weights / np.sqrt(np.maximum(present @ weights**2, TIE))
+
+
+def normal_t_values(scores: np.ndarray, draws: int) -> np.ndarray:
+    """As `t_values`, with the draws of `normal_totals`."""
+    counts = np.maximum((~np.isnan(scores[0])).sum(1, keepdims=True), 1)
+    squares = np.nansum(scores[0] ** 2, 1, keepdims=True)
+    return studentised(normal_totals(scores, draws) * np.sqrt(counts), squares, counts)
 
 
 def studentised(sums: np.ndarray, squares: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -51,24 +51,25 @@ def best_cells(records: pd.DataFrame, *, power: bool = True) -> pd.DataFrame:
 
 
 def summary(grid: Grid, level: float, power: bool) -> dict[str, Any]:
-    answers, shifts, draws = grid.answers, grid.shifts, draws_for(level)
+    answers, shifts, draws, pulls = grid.answers, grid.shifts, draws_for(level), grid.moves is not None
     follows, beats = answers.p_values(draws)
     best = grid.settings[np.nanmean(answers.scores, 1).round(9).argmax()]
     found = grid.key | dict(zip(SETTING, best, strict=True)) | cross_fitted(answers.scores)
-    found |= {"reference": answers.reference, "cells": len(grid.settings), "alpha": level, "doubt": grid.doubt}
+    found |= {"reference": answers.reference, "cells": len(grid.settings), "alpha": level}
     found |= {"p_grid": np.fmin.reduce(follows), "p_beats": np.fmin.reduce(beats)}
-    found["detectable"] = detectable_rise(answers, level) if power else np.nan
+    found["detectable"] = detectable_rise(answers, level, pulls) if power else np.nan
     if shifts is None:
-        return found | dict.fromkeys([*SHIFT_SETTING, "p_shift", "detectable_shift"], np.nan)
+        return found | dict.fromkeys([*SHIFT_SETTING, "p_shift", "detectable_shift"], np.nan) | {"doubt": grid.doubt}
     p = shifts.p_values(len(grid.settings), draws)
+    firm, found["doubt"] = grid.judged((beats < level) | (p < level), draws)
     size = np.full(len(p), np.nan)
     np.fmin.at(size, shifts.cell, np.nanmean(shifts.scores[0], 1))
     # The largest shift of those that count, or else the one that comes closest.
-    chosen = np.lexsort((-size, np.where(p < level, 0, p)))[0]
+    chosen = np.lexsort((-size, ~firm, np.where(p < level, 0, p)))[0]
     return found | {
         **dict(zip(SHIFT_SETTING, map(float, grid.settings[chosen]), strict=True)),
         "p_shift": np.nanmin(p),
-        "detectable_shift": detectable_shift(shifts, level) if power else np.nan,
+        "detectable_shift": detectable_shift(shifts, level, pulls) if power else np.nan,
     }
 
 

@@ -23,10 +23,10 @@ def measured(frame: pd.DataFrame, cell: pd.Series, group: pd.Series) -> dict[str
 
     `turns` is the shift as it would be if the right answer lay 0, 1, 2... choices further on. It is set where a
     group's right answers go once round the choices. `side` is the variant or the right choice, where each must show
-    the shift.
+    the shift. `target` numbers the right choice.
     """
     found: dict[str, np.ndarray] = {name: np.full(len(frame), np.nan) for name in MEASURES}
-    found |= {"side": np.full(len(frame), POOLED)}
+    found |= {name: np.full(len(frame), POOLED) for name in ("side", "target")}
     found |= {name: np.full(len(frame), None) for name in ("turns", "clean_answer")}
     for rows in by_width(frame):
         trials = frame.iloc[rows].assign(cell=cell.iloc[rows], trial_group=group.iloc[rows])
@@ -83,6 +83,7 @@ def of_one_width(trials: pd.DataFrame) -> dict[str, np.ndarray]:
         "raw_shift": np.where(usable, scored(raw, weights, common, usable, trials.cell), np.nan),
         "side": np.where(sided & (part == POOLED), right.argmax(1), part),
         "turns": turns,
+        "target": right.argmax(1),
         "log_odds": scores[:, 0] - scores[:, 1],
         "first_right": np.where((width == 2) & right.any(1), right[:, 0], np.nan),
         "clean_answer": np.where(known, answer, None),

@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 
 from ..analysis import compare
-from ..analysis.frame import SETTING, TASK, scorable
+from ..analysis.frame import AXES, GROUP, SETTING, TASK, scorable
 from ..analysis.intervals import ALPHA
 from ..analysis.style import LAYERS, by_task, rule, styled, with_intervals
 from .findings import EXPLORATORY, at, named
@@ -18,7 +18,10 @@ INTRO = (
 )
 LEAD = ["subject", "task", *SETTING, "baseline_accuracy", "accuracy", "delta", "p_holm", "shift_delta", "shift_p_holm"]
 DIFFERENCE = {"": ["delta", "ci_low", "ci_high"], "shift_": ["shift_delta", "shift_low", "shift_high"]}
-SAME = ["model", "revision", "adapter_hash", "setup", "recipe"]
+SAME = ["model", "revision", "adapter_hash", "setup", "recipe", "dose"]
+TRIALS = ["task", *AXES, *SETTING, "control", *GROUP]
+# Accuracy and the shift are two chances of a finding.
+LEVEL = ALPHA / 2
 
 
 def sections(stored: Stored) -> Iterator[Section]:
@@ -34,14 +37,18 @@ def sections(stored: Stored) -> Iterator[Section]:
 
 
 def comparisons(runs: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    usual = runs[runs.ablated == ""]
+    """Only on trials that both sides ran, or another layer or wording would pass for the ablation's doing."""
+
+    def shared(rows: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+        return rows[pd.MultiIndex.from_frame(rows[TRIALS]).isin(pd.MultiIndex.from_frame(other[TRIALS]))]
+
     for _, rows in runs[runs.ablated != ""].groupby("subject"):
-        if len(shared := usual[usual.task.isin(rows.task) & usual.seed.isin(rows.seed)]):
-            yield compare(rows, shared).assign(ablated=rows.ablated.iloc[0])
+        for _, usual in shared(runs[runs.ablated == ""], rows).groupby("subject"):
+            yield compare(shared(rows, usual), usual).assign(ablated=rows.ablated.iloc[0])
 
 
 def finding(rows: pd.DataFrame, frame: pd.DataFrame) -> Finding:
-    by_accuracy, by_shift = rows[rows.p_holm < ALPHA], rows[rows.shift_p_holm < ALPHA]
+    by_accuracy, by_shift = rows[rows.p_holm < LEVEL], rows[rows.shift_p_holm < LEVEL]
     first = rows.iloc[0]
     lead = f"With {first.ablated} projected out of {first.baseline},"
     if len(by_accuracy):

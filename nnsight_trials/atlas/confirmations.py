@@ -75,7 +75,7 @@ def judged(hypotheses: list[dict[str, Any]], stored: Stored) -> pd.DataFrame:
     frame = prepared(records) if len(records) else stored.frame.iloc[:0]
     cells = [trials_of(one, frame) for one in hypotheses]
     if any(cell.group.nunique() < one["planned"] for cell, one in zip(cells, hypotheses, strict=True)):
-        return table.assign(verdict="unfinished", controls="")
+        return table.assign(verdict="unfinished", controls="", caveat="")
     asked = [
         cell.iloc[:1][[*TASK, *SETTING]].to_dict("records")[0] | {"metric": one["metric"]}
         for cell, one in zip(cells, hypotheses, strict=True)
@@ -94,7 +94,8 @@ def judged(hypotheses: list[dict[str, Any]], stored: Stored) -> pd.DataFrame:
         for one in asked
     ]
     measures = found[["estimate", "ci_low", "ci_high", "reference", "groups", "p", "p_holm", "doubt"]]
-    return table.join(measures).assign(verdict=verdict, controls=controls)
+    caveats = [stored.tasks[task]["caveat"] for task in table.task]
+    return table.join(measures).assign(verdict=verdict, controls=controls, caveat=caveats)
 
 
 def trials_of(one: dict[str, Any], frame: pd.DataFrame) -> pd.DataFrame:
@@ -108,7 +109,9 @@ def sections(stored: Stored) -> Iterator[Section]:
     parts = [(verdicts(stored), ""), *((verdicts(Stored([folder])), page) for folder, page in stored.nested.items())]
     if found := [finding(row, page) for table, page in parts for row in table.to_dict("records")]:
         table = pd.concat([table for table, _ in parts if len(table)], ignore_index=True)
-        shown = Table("confirmation", table.drop(columns="controls"), [name for name in LEAD if name in table])
+        shown = Table(
+            "confirmation", table.drop(columns=["controls", "caveat"]), [name for name in LEAD if name in table]
+        )
         yield Section("Confirmation", INTRO, found, tables=[shown], methods=[METHODS], leads=True)
 
 
@@ -121,13 +124,14 @@ def finding(row: dict[str, Any], page: str) -> Finding:
         low = size(row["ci_low"]).removesuffix(" nats")
         against = f", against a reference of {row['reference']:.0%}" * (row["metric"] == "accuracy")
         sentences += [
-            f"On {row['groups']:.0f} groups with fresh concepts, the {row['metric']} is {size(row['estimate'])} (95% "
-            f"interval {low} to {size(row['ci_high'])}{against}; p = {row['p_holm']:.1g}). The search "
-            f"had found {size(row['explored'])}.",
+            f"On {row['groups']:.0f} separate draws of fresh concepts, the {row['metric']} is {size(row['estimate'])} "
+            f"(95% interval {low} to {size(row['ci_high'])}{against}; p = {row['p_holm']:.1g}). The "
+            f"search had found {size(row['explored'])}.",
             DOUBTS[row["doubt"]] if row["verdict"] == "uncontrolled" else "",
             row["controls"],
             "That shows that the injection steers the answer, not that the model inspects itself."
             * (row["verdict"] == "confirmed"),
+            row["caveat"] * (row["verdict"] != "not confirmed"),
         ]
     cell = {name: [row[name]] for name in ("model", "setup", "seed", *AXES, *SETTING)} | {"family": [row["task"]]}
     title = f"{row['verdict'].capitalize()}: the {row['metric']} on {row['task']}"

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ..analysis.frame import AXES, DEFAULT_AXES, GRID, SETTING, TASK
-from ..analysis.grids import ANY_QUESTION, FLATTENING, OF_ACCURACY, PRIOR
+from ..analysis.grids import ANY_QUESTION, FLATTENING, OF_ACCURACY, PRIOR, PULL, UNEVEN
 from ..analysis.intervals import ALPHA
 from ..records.methods import listed
 from .section import Finding
@@ -24,13 +24,18 @@ EFFECTS = {
     "says": (2, "The model says so"),
     "scores": (2, "It shows only in the scores"),
     "uncontrolled": (4, "Something moves, but a simpler cause is not ruled out"),
-    "follows": (4, "The answers move, but are no better"),
+    "follows": (4, "The answers move, but are not clearly better"),
 }
 DOUBTS = {
     ANY_QUESTION: "This is no evidence of detection: an injection that pushed every question towards that answer "
     "would do the same, and only control questions can tell the two apart.",
     PRIOR: "These records hold no scores without the injection, so a preference for some of the options could explain "
     "it. Run the task again, in a new folder, to find out.",
+    PULL: "The scores do not clearly move towards each injected place in turn. So the effect may come from a pull "
+    "towards one answer, or a weakened preference, that is stronger from some places; or from injections that attract "
+    "the answer no more than they repel it. More groups may settle it.",
+    UNEVEN: "Some kinds of option are right more often than others, so an injection that creates a liking for them "
+    "could explain the shift. Run the task again with categories of one size.",
     FLATTENING: "These records hold no scores without the injection, so an injection that only weakens the model's "
     "preference, more at some positions, could explain the shift. Run the task again, in a new folder, to find out.",
 }
@@ -62,9 +67,7 @@ def effect(rows: pd.DataFrame, tables: Tables, facts: Facts) -> Finding:
     cell = row[GRID].to_dict() | {"layer": int(setting[0]), "strength": float(setting[1])}
     sentences = [
         *stated(row),
-        DOUBTS[row.doubt]
-        if row.case == "uncontrolled" or (row.doubt == FLATTENING and row.p_shift < row.alpha)
-        else "",
+        DOUBTS[row.doubt] if row.case == "uncontrolled" or (row.doubt and row.p_shift < row.alpha) else "",
         *beside_controls(matching(tables, "control_differences", cell, [*TASK, *SETTING]), by_accuracy),
         *across_wordings(row, rows, matching(tables, "wordings", cell, QUESTION)),
         *damage(matching(tables, "dose_response", cell, list(cell))),
@@ -115,8 +118,8 @@ def stated(row: pd.Series) -> Iterator[str]:
         )
     if shows and not beats and pd.notna(row.reference):
         yield (
-            f"Its likeliest answer does not show it: the best accuracy is {row.accuracy:.0%}, against a reference of "
-            f"{row.reference:.0%}, which chance or a fixed preference could give."
+            f"Its likeliest answer does not clearly show it: the best accuracy is {row.accuracy:.0%}, against a "
+            f"reference of {row.reference:.0%}, and with these groups chance or a fixed preference could give that."
         )
     if shows and row.case == "scores":
         yield "So the injection steers the answer, which need not mean that the model inspects itself."
