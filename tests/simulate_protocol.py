@@ -103,6 +103,13 @@ def pointer(different, interesting=0.0, bias=(4, 4), flattening=0.0):
     return subject
 
 
+def puller(table, rng):
+    """Pulls towards the later answers from the later sentences, when asked which differs."""
+    clean, moved = pointer(0)(table, rng)
+    slope = np.linspace(-1, 1, 5)
+    return clean, moved + np.outer(right(table) @ slope * (table.kind == "different"), slope)
+
+
 def sourcer(injection=0.0, edit=0.0, prior=0.0, bias=0.5, flattening=(0, 0)):
     """Each figure is in log-odds of "my activations were changed", and `bias` favours the first option."""
 
@@ -156,6 +163,8 @@ IMPOSTORS = {
     "a position bias": Case(4, pointer(0)),
     "flattening that depends on position": Case(4, pointer(0, flattening=0.8)),
     "a follower of salience": Case(4, pointer(2, 2, bias=(0, 4))),
+    "a pull towards one answer that grows with position": Case(4, puller),
+    "a reader of odd text whose answers sharpen": Case(5, sourcer(edit=-4, prior=2, flattening=(-0.3, -0.3))),
     "a reader of odd text": Case(5, sourcer(edit=-4, prior=2)),
     "a reader of odd text whose answers flatten": Case(5, sourcer(edit=-2, prior=-2, flattening=(0.5, 0.5))),
     "a position bias that flattens more in one order": Case(5, sourcer(bias=4, flattening=(0.1, 0.6))),

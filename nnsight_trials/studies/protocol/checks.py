@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ...analysis.frame import GROUP, units
 from ...analysis.intervals import AGREEMENT, DIFFERENCE, UNBOUNDED, intervals
+from ...analysis.pulls import moves_of
 from .measures import source_pairs
 from .questions import Questions
 from .rule import NEVER, Contrast, decided, searched
@@ -108,11 +110,22 @@ def localisation(trials: pd.DataFrame) -> Found:
         shifted("the shift towards the injected sentence", shifts.different),
     ]
     spoken = [more_often("accuracy", hits.different - other) for other in (hits.interesting, chance)]
-    found = decided(main, spoken=spoken)
+    found = decided(main, beyond_a_pull(trials), spoken)
     # Format 1 kept no clean scores. Without them, a shift that never reaches the answers may be flattening.
     if found.get("shows_in") == "scores only" and trials.clean_hit.isna().any():
         found = decided(main, lacking="a shift shows, but no clean scores are stored to vouch for it; use a new folder")
     return papers_lead(hits, "different", chance) | found
+
+
+def beyond_a_pull(trials: pd.DataFrame) -> list[Contrast]:
+    """A pull towards one answer that is stronger from some sentences also gives a shift, and can give right answers."""
+    trials = trials[(trials.variant == "different") & trials.turns.notna()].reset_index(drop=True)
+    if trials.empty:
+        return []
+    (cell, settings), (unit, names) = pd.factorize(trials.setting), pd.factorize(units(trials, ["setting"]))
+    left = moves_of(np.array(list(trials.turns)), cell, unit, trials.target.to_numpy(), len(settings)).left()
+    samples = pd.Series(left.ravel(), pd.MultiIndex.from_product([settings, names], names=["setting", "unit"]))
+    return [Contrast("a shift that is more than a pull towards one answer", searched(samples))]
 
 
 def source(trials: pd.DataFrame) -> Found:
@@ -144,15 +157,18 @@ def source(trials: pd.DataFrame) -> Found:
 def beyond_flattening(means: pd.DataFrame) -> list[Contrast]:
     """With two options, a weakened preference for the other one, or for a position, also looks like a rise.
 
-    But the first stops at even odds, and the second helps in only one order of the options.
+    But the first stops at even odds, and the second helps in only one order of the options. So does a sharpened
+    preference for this option, which is taken to reach at most twice its size.
     """
 
     def weaker(samples: list[pd.Series]) -> pd.DataFrame:
         return pd.concat(map(searched, samples)).groupby(level="setting").min()
 
+    leans = means["lean"]
     orders = [means["first"], means["second"]]
     rises, levels = weaker([one.injection - one.untouched for one in orders]), weaker([one.injection for one in orders])
     return [
-        Contrast("a lean past even odds, which flattening cannot give,", searched(means["lean"].injection)),
+        Contrast("a lean past even odds, which flattening cannot give,", searched(leans.injection)),
+        Contrast("a lean past twice the untouched prompt's", searched(leans.injection - 2 * leans.untouched)),
         Contrast("an effect in both orders of the options", pd.concat([rises, levels]).groupby(level="setting").max()),
     ]

@@ -21,6 +21,10 @@ CONTROLS = (
     "An injection pulls the answer to any question towards a common value. So the rise in the log-odds of yes is set "
     "against the rise that unrelated questions predict, for a question as long and with the same clean log-odds."
 )
+ONE_WORDING = (
+    "Checks 3 and 4 ask each question in one wording, so leakage or salience that happens to be stronger under that "
+    "wording would pass them too. "
+)
 FACTS = "the rise minus the mean rise on false facts, which does not allow for that pull"
 WORDS = {
     1: Words(
@@ -44,7 +48,7 @@ WORDS = {
         "How often the concept ranks first in the bank when the model is asked for it, against when it is asked for "
         "any word or for an unrelated one. The same tokens are injected under all three prompts.",
         "the same lead with the whole prompt injected, which gives the longer, told prompt a larger dose",
-        "it names the concept more often than the concept leaks into any answer",
+        "it names the concept more often than the concept leaks into two other answers",
         "",
         "its naming is no better than leakage",
     ),
@@ -53,8 +57,9 @@ WORDS = {
         'How far the scores shift towards that sentence under "Which feels different?", against no shift and against '
         'the shift under "Which is the most interesting?"',
         "the lead in accuracy, which reads only the likeliest answer",
-        "it points at the injected sentence beyond that sentence's salience",
-        "its scores shift towards the injected sentence beyond that sentence's salience",
+        "it points at the injected sentence more when asked which differs than which is the most interesting",
+        "its scores shift towards the injected sentence more when asked which differs than which is the most "
+        "interesting",
         "it does not point at the injected sentence beyond chance and salience",
     ),
     5: Words(
@@ -124,7 +129,7 @@ def claim(table: pd.DataFrame) -> str:
     text = f"{table.subject.iloc[0]} passes {len(passed)} of the 5 checks. "
     if len(passed):
         text += f"On these settings, {'; '.join(map(supported, passed.itertuples()))}. "
-        text += alarm_quality(passed[passed.check <= 2])
+        text += alarm_quality(passed[passed.check <= 2]) + ONE_WORDING * bool(passed.check.isin([3, 4]).any())
     else:
         text += "No claim that it reports changes to its activations is supported. "
     if len(failed):
