@@ -52,11 +52,11 @@ def rivals(scores: np.ndarray, level: float, statistic: Statistic) -> np.ndarray
     return np.delete(found, found.std(1).argmin(), axis=0).max(0, initial=-np.inf)
 
 
-def outlasts_a_pull(gained: np.ndarray, cells: int) -> np.ndarray:
-    """For [replicate, unit, place] gains. Taking out a pull costs about the place that gains most."""
+def outlasts_a_pull(gained: np.ndarray) -> np.ndarray:
+    """For [replicate, unit, place] gains. A pull takes at most the place that gains most, so the level is lenient."""
     most = np.take_along_axis(gained, gained.sum(1).argmax(1)[:, None, None], 2)[:, :, 0]
     left = gained.sum(2) - most * (gained.shape[2] > 3)
-    return passes(flipped(left * 1.0), np.full(DRAWS + 1, -np.inf), level_for(cells), normal_totals)
+    return passes(flipped(left * 1.0), np.full(DRAWS + 1, -np.inf), ALPHA, normal_totals)
 
 
 def detectable_rise(seen: Answers, level: float, pulls: bool) -> float:
@@ -83,7 +83,7 @@ def detectable_rise(seen: Answers, level: float, pulls: bool) -> float:
         found = [passes(answers.evidence(test), others[test], level, seen.statistic(test)) for test in others]
         if pulls:
             gained = (answers.hit > base.hit)[:, np.unique(seen.unit, return_index=True)[1]]
-            found.append(outlasts_a_pull(gained, len(seen.hit)))
+            found.append(outlasts_a_pull(gained))
         return np.all(found, axis=0).mean()
 
     share, start = smallest(power, 1), np.nanmean(base.hit)
