@@ -170,8 +170,8 @@ def test_only_the_named_cells_are_tested_and_a_missing_one_fails(shifted):
 def test_planning_matches_the_t_tests_power_and_knows_when_nothing_could_be_found():
     rise, shift = could_find(list("12345"), 5, 0.2, groups=25, cells=1)
     # A two-sided t-test of 25 groups has 80% power at 0.58 standard deviations. Allowing for skew costs a little.
-    # The test for a pull keeps two thirds of the effect, and of its variance.
-    assert 0.55 < shift * np.sqrt(2 / 3) < 0.68 and rise == pytest.approx(0.11, abs=0.03)
+    # The test for a pull keeps two thirds of the shift and of its variance, and four of the five places.
+    assert 0.55 < shift * np.sqrt(2 / 3) < 0.68 and rise * 4 / 5 == pytest.approx(0.11, abs=0.03)
     assert np.all(np.greater(could_find(list("12345"), 5, 0.2, groups=25, cells=20, grids=3), (rise, shift)))
     assert np.isnan(could_find(["Yes", "No"], 2, 0.5, groups=4, cells=8)).all()
     assert 0.05 < could_find(["word"], 0, 0.01, groups=30, cells=8)[0] < 0.3
