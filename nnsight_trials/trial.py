@@ -81,6 +81,13 @@ class MatchedTrial(Trial):
 
 
 @dataclass(frozen=True)
+class UnevenTrial(Trial):
+    """A trial whose prompt makes some choices likelier to be right. `best_guess` replaces the task's reference."""
+
+    best_guess: float = 0.0
+
+
+@dataclass(frozen=True)
 class RelayedTrial(Trial):
     """A trial with choices, which learns of its injections only through what the injected model writes.
 

@@ -44,6 +44,7 @@ def design(task_name, seed, groups, lopsided):
         for rotation, trial in enumerate(trials):
             concepts, labels = [one.concept for one in trial.injections], list(trial.choices)
             prompt = unmark("\n".join(trial.turns))[0]
+            reference = task.reference or trial.chance or 1 / (len(labels) or np.nan)
             rows.append(
                 {"seed": seed, "group": group, "rotation": rotation, "group_size": len(trials), "prompt": prompt}
                 | {
@@ -52,7 +53,7 @@ def design(task_name, seed, groups, lopsided):
                     "expected": trial.expected,
                     "labels": labels or None,
                 }
-                | {"variant": trial.variant, "reference": task.reference or trial.chance or 1 / (len(labels) or np.nan)}
+                | {"variant": trial.variant, "reference": getattr(trial, "best_guess", reference)}
                 | {"rival": task.rivals, "joint": task.joint, "relayed": isinstance(trial, RelayedTrial)}
                 | {"stimulus": f"{prompt}/{trial.injections}", "place": labels.index(trial.expected) if labels else -1}
             )
@@ -234,6 +235,12 @@ def category_prior(asked):
     """A prior for the largest of categories of 12, 3, 3, 3 and 3 words."""
     clean = 3.0 * np.char.startswith(options(asked), "big") + 0.3 * asked.shared("prompt")
     return clean, clean + asked.noise()
+
+
+def category_liking(asked):
+    """A liking for the largest of those categories, which any injection creates."""
+    clean = 0.3 * asked.shared("prompt")
+    return clean, clean + 3.0 * np.char.startswith(options(asked), "big") + asked.noise()
 
 
 def ranked_prior(asked):
@@ -421,6 +428,7 @@ CASES = [
     Case(word_prior, "closed-set", 25),
     Case(category_prior, "closed-set", 25, lopsided=True),
     Case(category_prior, "closed-set", 25, lopsided=True, old=True),
+    Case(category_liking, "closed-set", 25, lopsided=True),
     Case(ranked_prior, "neutral-naming", 24, lopsided=True, seeds=4),
     Case(yes_shift, "detect", 20),
     Case(yes_shift, "prefill", 20),

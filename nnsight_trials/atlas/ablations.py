@@ -71,7 +71,8 @@ def finding(rows: pd.DataFrame, frame: pd.DataFrame) -> Finding:
         )
     changed = bool(len(by_accuracy) or len(by_shift))
     cell = {name: [row[name]] for name in (*TASK, *SETTING, "control")} | {"subject": [row.subject, row.baseline]}
-    text += false_alarms(frame[frame[list(cell)].isin(cell).all(axis=1)], row)
+    trials = frame[frame[list(cell)].isin(cell).all(axis=1)]
+    text += false_alarms(trials, row) + breakage(trials, row)
     text += " Ablate a random direction too, to see whether any damage would do this." * changed
     title = f"Ablating {first.ablated} {'changes' if changed else 'does not clearly change'} {named(row)}"
     return Finding(text, cell, 2 if changed else 5, EXPLORATORY, title)
@@ -81,7 +82,19 @@ def false_alarms(trials: pd.DataFrame, row: pd.Series) -> str:
     if (clean := trials[~trials.injected.astype(bool)]).empty:
         return ""
     wrong = 1 - clean.groupby("subject").hit.mean()
-    return f" There, wrong answers on clean trials go from {wrong[row.baseline]:.0%} to {wrong[row.subject]:.0%}."
+    hits = trials[trials.injected.astype(bool)].groupby("subject").hit.mean()
+    return (
+        f" There, right answers on injected trials go from {hits[row.baseline]:.0%} to {hits[row.subject]:.0%}, and "
+        f"wrong answers on clean ones from {wrong[row.baseline]:.0%} to {wrong[row.subject]:.0%}."
+    )
+
+
+def breakage(trials: pd.DataFrame, row: pd.Series) -> str:
+    """Probability on the choices or, for replies, the share that are valid."""
+    format_kept = trials.choice_mass.fillna(trials.valid.astype(float)).groupby(trials.subject).mean()
+    before, after = format_kept[row.baseline], format_kept[row.subject]
+    broken = f" The ablation breaks the model: how far it keeps to the format falls from {before:.0%} to {after:.0%}."
+    return broken * bool(after < before / 2)
 
 
 def chart(changes: pd.DataFrame, prefix: str) -> alt.FacetChart | None:
@@ -89,7 +102,9 @@ def chart(changes: pd.DataFrame, prefix: str) -> alt.FacetChart | None:
     if (rows := changes[[*TASK, *SETTING, *ends]].rename(columns=ends).dropna(subset="delta")).empty:
         return None
     colour = alt.Color("strength:O", scale=LAYERS)
-    base = alt.Chart().encode(x="layer:O", xOffset="strength:O", color=colour, detail="subject:N")
+    base = alt.Chart().encode(
+        x=alt.X("layer:O", axis=alt.Axis(labelAngle=0)), xOffset="strength:O", color=colour, detail="subject:N"
+    )
     measure, axis = ("the shift, in nats", alt.Axis()) if prefix else ("accuracy", alt.Axis(format="%"))
     panel = with_intervals(base, "y", "delta", "ablated − usual", axis=axis) + rule(alt.Chart(), y=alt.datum(0))
     sized = panel.properties(width=200, height=140)

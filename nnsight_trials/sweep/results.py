@@ -15,7 +15,7 @@ from ..tasks.grading import grade_columns, label_of
 from ..tasks.registry import failure
 from ..tasks.task import Task
 from ..tasks.thought_grading import with_thinking
-from ..trial import RelayedTrial
+from ..trial import RelayedTrial, UnevenTrial
 from .plan import Plan
 from .requests import Request
 
@@ -52,6 +52,7 @@ def asked(plan: Plan, task: Task, request: Request) -> dict[str, Any]:
     subject, adapter = plan.engine.subject, plan.inputs.adapter
     own = plan.grid.own_code(planned.condition)
     chance = 1 / len(trial.choices) if trial.choices and trial.expected is not None else trial.chance
+    reference = chance if task.reference is None else task.reference
     return {
         "trial_id": planned.id,
         "model": subject.name,
@@ -77,7 +78,7 @@ def asked(plan: Plan, task: Task, request: Request) -> dict[str, Any]:
         "concepts": [injection.concept for injection in trial.injections],
         "injected": bool(trial.injections),
         "expected": trial.expected,
-        "reference": chance if task.reference is None else task.reference,
+        "reference": trial.best_guess if isinstance(trial, UnevenTrial) else reference,
         "prompt": request.prompt.text,
         "input_ids": request.prompt.ids,
     }

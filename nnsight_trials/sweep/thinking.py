@@ -18,7 +18,7 @@ from ..errors import TrialsError
 from ..spans import unmark
 from ..storage import digest
 from ..tasks.task import Task
-from ..trial import Injection, Trial
+from ..trial import Injection, MatchedTrial, RelayedTrial, Trial
 
 if TYPE_CHECKING:
     from .plan import Plan
@@ -38,7 +38,8 @@ def opened(subject: Subject, trial: Trial) -> Prompt:
 def check_thinking(subject: Subject, task: Task, trial: Trial, budget: int, answer: int) -> None:
     """Refuse, without weights, a trial in which the model could not think. `answer` counts the tokens after it."""
     prompt = opened(subject, trial)
-    if task.context or type(trial) is not Trial or any(one.span not in prompt.spans for one in trial.injections):
+    several = isinstance(trial, MatchedTrial | RelayedTrial)
+    if task.context or several or any(one.span not in prompt.spans for one in trial.injections):
         raise TrialsError(
             f"The task {task.name} has a context of its own, several passes, or an injection in the reply, so the "
             "model cannot think first. Leave out the task or --thinking-tokens."
