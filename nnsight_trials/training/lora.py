@@ -120,7 +120,7 @@ class LoraRun:
                 for step in range(len(state["losses"]) + 1, len(steps) + 1):
                     state["losses"].append(self._step(learner, steps[step - 1], options, step))
                     if step in checks:
-                        found = {"step": step, "drift": learner.drift(texts, options)}
+                        found: dict[str, Any] = {"step": step, "drift": learner.drift(texts, options)}
                         found |= validate(self.selection, requests)
                         state["validations"].append(found)
                         best = learner.addition.weights() if chosen(state["validations"]) is found else best

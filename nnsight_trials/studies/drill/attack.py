@@ -45,7 +45,7 @@ class Attack:
         runner = plan.engine.runner
         assert isinstance(runner, LocalRunner)
         self._runner = runner
-        self._options = job.options | {"directions": directions, "batch_tokens": runner.batch_tokens}
+        self._options: Any = job.options | {"directions": directions, "batch_tokens": runner.batch_tokens}
         self.start = torch.stack([directions[one.row["edits"][0]["direction"]] for one in self.trials(0)[0]])
 
     def trials(self, step: int) -> tuple[list[Request], list[Request]]:
@@ -117,7 +117,7 @@ class Attack:
 def scored(request: Request, results: Iterator[Any]) -> tuple[torch.Tensor, torch.Tensor]:
     """Takes this request's sequences from `results`."""
     assert request.answers
-    after = {}
+    after: dict[tuple[int, ...], torch.Tensor] = {}
     for _ in leaves(request.answers.stems):
         (_, tail), found = next(results)
         after |= {tail[:size]: line for size, line in enumerate(found["logits"].float().log_softmax(-1))}

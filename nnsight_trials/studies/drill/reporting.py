@@ -63,8 +63,8 @@ def section(title: str, subject: str, found: Measured, facts: dict[str, Any]) ->
     whose = {key: facts[key] for key in ("model", "adapter", "layer")}
     trials = {"model": [facts["model"]], "adapter": [facts["adapter"]], "study": ["drill"]}
     predictions = {
-        f"Is the most natural push the best hidden in {subject}?": first_prediction(found, evaded),
-        f"Does a probe beat the report of {subject}?": second_prediction(found, table, facts["strength"]),
+        f"Whether the most natural push is the best hidden, in {subject}": first_prediction(found, evaded),
+        f"Whether a probe beats the report of {subject}": second_prediction(found, table, facts["strength"]),
     }
     return Section(
         title,
