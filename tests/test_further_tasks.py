@@ -206,6 +206,15 @@ def test_a_folder_resumes_widens_and_exports(settings, folder, tmp_path):
     assert nt.load(tmp_path / "export").relayed.sum() == 10
 
 
+@pytest.mark.parametrize("task", ["which-operation", "thought-or-text", "copy-back"])
+def test_a_task_with_several_passes_or_parts_can_be_trained_on(small, task, tmp_path):
+    lesson = {"layer": 1, "epochs": 1, "examples": 2, "selection_groups": 1, "max_new_tokens": 2, "recipe": "word"}
+    words = {"train_concepts": ["oak", "tin"], "selection_concepts": ["silk", "cake"], "baseline": small["baseline"]}
+    nt.train(model=small["model"], task=task, **lesson, **words, out=tmp_path)
+    [loss] = json.loads((tmp_path / "manifest.json").read_text())["training"]["adapter"]["losses"]
+    assert loss > 0
+
+
 def test_the_atlas_answers_each_task_s_own_question(folder, settings, tmp_path):
     def sections(path):
         return {section.title: section for section in sweeps.sections(Stored([path]))}
