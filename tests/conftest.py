@@ -52,6 +52,22 @@ def cli(monkeypatch, capsys):
     return call
 
 
+@pytest.fixture(scope="module")
+def undrawn():
+    """Reports whose charts are built but left blank. Drawing takes most of a report's time, and has its own tests."""
+    from nnsight_trials.atlas.drawings import Renderer, chart_files, write_bytes
+
+    def save(_renderer, _specs, target, name):
+        for path in chart_files(target, name)[:-1]:
+            write_bytes(path, b'<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1" viewBox="0 0 1 1"></svg>')
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Renderer, "start", lambda _: None)
+        patch.setattr(Renderer, "submit", lambda *_: None)
+        patch.setattr(Renderer, "save", save)
+        yield
+
+
 @pytest.fixture
 def no_weights(monkeypatch):
     """Call it, and loading weights becomes a failure."""

@@ -11,6 +11,8 @@ from support import flags
 import nnsight_trials as nt
 from nnsight_trials.sweep import recall, results
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.fixture
 def subject(monkeypatch):

@@ -13,6 +13,8 @@ import nnsight_trials as nt
 from nnsight_trials.cli.commands import app
 from nnsight_trials.settings import COMMANDS, SIX_TASKS, Sweep, reading, settle
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

@@ -24,6 +24,8 @@ from nnsight_trials.sweep.inputs import open_engine
 from nnsight_trials.training.checkpoints import restore
 from nnsight_trials.training.learner import learning
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.fixture(params=sorted(path.name for path in SAMPLES.glob("v[0-9]*")))
 def sample(request):

@@ -18,6 +18,8 @@ from nnsight_trials.tasks.grading import NO_THOUGHT, RULES, grade_columns, grade
 from nnsight_trials.tasks.judge import FLAGS, judge
 from nnsight_trials.tasks.report_grading import check_bank, grade_report
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 HERE = Path(__file__).parent
 BANK = ["apple", "pineapple", "ocean", "ice cream", "cherry", "dog", "lantern", "saw"]
 

@@ -20,6 +20,8 @@ from nnsight_trials.engine.shipped import contexts, tree
 from nnsight_trials.records.folder import writing
 from nnsight_trials.sweep import execution
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.fixture(scope="module")
 def grid(small):

@@ -20,6 +20,8 @@ import nnsight_trials as nt
 from nnsight_trials.records.load import manifests
 from nnsight_trials.records.progress import unfinished
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 TOKEN, COMMIT = "hf_secrettoken", "a" * 40
 
 

@@ -15,6 +15,8 @@ from nnsight_trials.data.banks import locate
 from nnsight_trials.spans import unmark
 from nnsight_trials.tasks.registry import BUILT_IN, draw, find_task
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 STOCK = materials(locate("concepts", "builtin:test"))
 
 

@@ -17,6 +17,8 @@ from nnsight_trials.interventions import extraction
 from nnsight_trials.interventions.controls import find_control
 from nnsight_trials.interventions.health import health
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 WIDTHS, SEEDS, ANGLES = st.integers(8, 4096), st.integers(0, 10**6), st.sampled_from([22.5, 45])
 
 
