@@ -17,8 +17,8 @@ from common import MODEL, warm_engine
 from transformers import AutoModelForCausalLM
 
 SETTINGS = {"device": "cpu"}
-# The demo's grid. What these commands cost does not depend on the model, so a toy one stands in.
-DEMO = "--layers 0,1,2,3 --dose norm --strengths 0.2,0.4,0.8 --groups 6 --control concept --control text"
+# What these commands cost does not depend on the model, so a toy one stands in.
+GRID = "--layers 0,1,2,3 --dose norm --strengths 0.2,0.4,0.8 --groups 6 --control concept --control text"
 
 
 def commands(checkout, model, out):
@@ -30,7 +30,7 @@ def commands(checkout, model, out):
         subprocess.run(program, cwd=checkout, env=os.environ | {"PYTHONPATH": "."}, check=True, capture_output=True)
         return time.perf_counter() - started
 
-    sweep = ["run", "--model", model, *DEMO.split(), "--device", "cpu", "--no-report", "--out", out]
+    sweep = ["run", "--model", model, *GRID.split(), "--device", "cpu", "--no-report", "--out", out]
     timed(*sweep)
     return timed("report", out), timed(*sweep)
 
@@ -42,7 +42,7 @@ def waiting(earlier):
         shapes.tokenizer().save_pretrained(model)
         ours = commands(Path(__file__).parents[1], model, Path(scratch, "ours"))
         theirs = commands(earlier, model, Path(scratch, "theirs")) if earlier else (None, None)
-    works = ("`report` on a run of the demo's size", "Rerunning that finished sweep")
+    works = ("A first `report`, on the six tasks in 24 cells each", "Rerunning that finished sweep")
     return [{"work": work, "ours": one, "theirs": other} for work, one, other in zip(works, ours, theirs, strict=True)]
 
 
