@@ -52,7 +52,9 @@ def root(small, family, tmp_path_factory):
     nt.protocol(**shared, **sizes, **setting, out=root / "protocol")
     lesson = {"layer": 1, "examples": 20, "epochs": 1, "selection_groups": 2, "learning_rate": 1e-2, "groups": 2}
     tested = {"trained_tasks": ["open-set"], "tasks": ["open-set", "closed-set"], "max_new_tokens": 4}
-    nt.transfer(**shared | {"model": family("mistral")}, **lesson, **tested, out=root / "transfer")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nnsight_trials.training.checkpoints.MOSTLY_VALID", 0)  # a random model's replies are noise
+        nt.transfer(**shared | {"model": family("mistral")}, **lesson, **tested, out=root / "transfer")
     nt.report(*(root / name for name in ("sweep", "other", "protocol", "transfer")), out=root / "report")
     return root
 

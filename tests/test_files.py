@@ -73,9 +73,11 @@ def test_odd_words_survive_a_run_and_faults_are_warned_of(small, tmp_path, capsy
         "concepts": written(tmp_path, "c.txt", "\n".join([*WORDS, "NULL"])),
         "sentences": written(tmp_path, "s.txt", "We ate ice creams."),
     }
-    records = nt.run(**small | files | {"task": "open-set", "groups": len(WORDS)})
-    assert set(records.expected[records.injected]) == set(WORDS)
+    records = nt.run(**small | files | {"task": "detect", "groups": len(WORDS)})
+    assert set(records.concepts[records.injected].explode()) == set(WORDS)
     messages = capsys.readouterr().err
+    with pytest.raises(nt.TrialsError, match="open-set cannot grade the concept 'None'"):
+        nt.run(**small | files | {"task": "open-set"})
     assert "repeats 'NULL'" in messages and "contain the concepts 'ice cream'" in messages
 
 

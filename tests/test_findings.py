@@ -43,7 +43,10 @@ def test_the_three_cases_are_told_apart():
 
 def test_a_yes_shift_is_not_called_detection_nor_an_unchecked_prior_an_ability():
     shift = found(records(Case(subjects.yes_shift, "detect", 20, cells=1)))[0]
-    prior = found(records(Case(subjects.category_prior, "closed-set", 48, cells=1, lopsided=True, old=True)))[0]
+    lopsided = found(records(Case(subjects.category_prior, "closed-set", 48, cells=1, lopsided=True, old=True)))[0]
+    assert "beats" not in lopsided.text and "not clearly above" in lopsided.text
+    # Without clean scores, not even a subject that does know can be told from a prior.
+    prior = found(records(Case(subjects.knowing, "closed-set", 48, cells=1, old=True)))[0]
     assert "no evidence of detection" in shift.text and "preference for some of the options" in prior.text
     old = found(records(replace(SHIFTED, old=True)))[0]
     assert "shift towards the right answer" in old.text and "only weakens the model's preference" in old.text

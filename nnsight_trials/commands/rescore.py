@@ -92,7 +92,7 @@ class Regrader:
         return self.given.get(row["task"], shipped.get(row["task"]))
 
     def regraded(self, row: dict[str, Any], banks: dict[str, Any]) -> dict[str, Any]:
-        if row["thinking"] is None:
+        if row.get("thinking") is None:
             return self.answer_regraded(row, banks)
         finished = json.loads(row["scores"])[FINISHED]
         return with_thinking(self.answer_regraded(row, banks), finished, banks[row["setup"]])

@@ -23,7 +23,7 @@ FIRST_GUESS = 0.3  # the strength, under the norm dose, from which solving start
 CALIBRATION_DRAWS = 4  # of a random operation, so that its solved strength suits any draw
 METHODS = {
     "raw": "An added vector was multiplied by the strength.",
-    "norm": "An added vector was scaled to the strength times the median length of the output that it was added to.",
+    "norm": "An added vector was scaled to the strength times the median token norm of the output that it joined.",
     "kl": "Each edit was scaled for a next-token KL, on calibration prompts, as near as possible to the strength in "
     "nats.",
 }

@@ -60,7 +60,7 @@ OPERATIONS = {
             "noise",
             noise,
             "The operation noise added independent Gaussian noise to each token, with an expected length of the "
-            "strength times the median length of that output.",
+            "strength times the median token norm of that output.",
             needs_vector=False,
             series=(0.05, 0.1, 0.2, 0.4, 0.8, 1.6),
         ),
