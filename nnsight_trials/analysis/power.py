@@ -15,18 +15,20 @@ from .shifts import NOISE
 REPLICATES = 160
 # One standard error to spare, since so few replicates may flatter.
 WANTED = POWER + np.sqrt(POWER * (1 - POWER) / REPLICATES)
+# `outlasts_a_pull` is more lenient than the real test, so aiming at WANTED gave about 70% power.
+WANTED_PAST_A_PULL = 0.9
 FEW = 12
 STEPS = 7
 
 
-def smallest(power: Callable[[float], float], most: float) -> float:
+def smallest(power: Callable[[float], float], most: float, wanted: float = WANTED) -> float:
     """By bisection, on squares so that small effects are resolved too. NaN if even `most` would be missed."""
-    if power(most) < WANTED:
+    if power(most) < wanted:
         return np.nan
     low, high = 0.0, 1.0
     for _ in range(STEPS):
         middle = (low + high) / 2
-        low, high = (low, middle) if power(most * middle**2) >= WANTED else (middle, high)
+        low, high = (low, middle) if power(most * middle**2) >= wanted else (middle, high)
     return most * high**2
 
 
@@ -86,7 +88,7 @@ def detectable_rise(seen: Answers, level: float, pulls: bool) -> float:
             found.append(outlasts_a_pull(gained))
         return np.all(found, axis=0).mean()
 
-    share, start = smallest(power, 1), np.nanmean(base.hit)
+    share, start = smallest(power, 1, WANTED_PAST_A_PULL if pulls else WANTED), np.nanmean(base.hit)
     return float(np.clip(start + share * (1 - start) - seen.reference, 0, 1 - seen.reference))
 
 
