@@ -114,6 +114,14 @@ def test_a_packed_weight_follows_its_source():
     check(layer)
 
 
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="only an x86 build has these kernels")
+def test_only_a_run_of_thin_products_makes_a_second_copy_of_a_weight():
+    weight, laid_out = torch.randn(8, 8), kernels.packer()
+    thin, wide = torch.ones(1, kernels.THIN, 8), torch.ones(2, kernels.THIN, 8)
+    assert all(laid_out(weight, given) is weight for given in [wide, thin, thin] * kernels.PACK_AFTER)
+    assert [laid_out(weight, thin) for _ in range(kernels.PACK_AFTER)][-1].is_mkldnn
+
+
 def test_the_gpu_benchmark_runs_at_toy_size(monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     import gpu

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-PACK_AFTER = 16  # calls; packing costs about what it saves in this many
+PACK_AFTER = 16  # thin calls in a row; packing costs about what it saves in this many
+THIN = 192  # lines of input; with more, the product itself takes nearly all the time
 MOST_PACKED_BYTES = 4e9  # a packed weight is a second copy
 AFTER_KEYS = {"q_proj", "o_proj", "mlp"}  # parts of a block on which its keys and values do not depend
 
@@ -25,23 +26,23 @@ class OneDnnLinear(torch.nn.Linear):
         weight = self.weight
         if input.requires_grad or weight.requires_grad or input.dtype != torch.float32:
             return super().forward(input)
-        return torch.ops.mkldnn._linear_pointwise(input, self.laid_out(weight), self.bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(input, self.laid_out(weight, input), self.bias, "none", [], "")
 
-    def laid_out(self, weight: torch.Tensor) -> torch.Tensor:
+    def laid_out(self, weight: torch.Tensor, input: torch.Tensor) -> torch.Tensor:
         return weight
 
 
-def packer() -> Callable[[torch.Tensor], torch.Tensor]:
+def packer() -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
     """oneDNN rearranges a weight in every call. This keeps the result until the weight is written to or replaced."""
     source, version, calls, packed = torch.empty(0), 0, 0, None
 
-    def laid_out(weight: torch.Tensor) -> torch.Tensor:
+    def laid_out(weight: torch.Tensor, input: torch.Tensor) -> torch.Tensor:
         nonlocal source, version, calls, packed
         if (weight.data_ptr(), weight._version) != (source.data_ptr(), version):
             # Holding the source keeps its address from passing to another tensor.
             source, version, calls, packed = weight.detach(), weight._version, 0, None
-        calls += 1
-        if calls == PACK_AFTER:
+        calls = calls + 1 if input.shape[:-1].numel() <= THIN else 0
+        if calls == PACK_AFTER and packed is None:
             packed = torch.ops.mkldnn._reorder_linear_weight(source)
         return weight if packed is None else packed
 
