@@ -1,10 +1,12 @@
 """LoRA training, adapters, the transfer study and the trained detector."""
 
+import copy
 import json
 import shutil
 
 import numpy as np
 import pandas as pd
+import peft
 import pytest
 import torch
 from hooks import Hooks, edits_of, gap, replay_gap
@@ -12,6 +14,7 @@ from safetensors.torch import load_file
 from support import BASELINE, EXAMPLES, assert_same_records, flags, trial_of, widest_gap
 
 import nnsight_trials as nt
+from nnsight_trials.engine.kernels import use_onednn
 from nnsight_trials.engine.shipped.draws import drawn
 from nnsight_trials.settings import settle
 from nnsight_trials.studies.train import Train, damage
@@ -21,7 +24,7 @@ from nnsight_trials.sweep.requests import Requests
 from nnsight_trials.tasks.registry import find_task
 from nnsight_trials.training import lora as training
 from nnsight_trials.training.checkpoints import chosen
-from nnsight_trials.training.kernels import CpuKernels
+from nnsight_trials.training.kernels import CpuKernels, LeanLora, survivors, use_lean_lora
 from nnsight_trials.training.learner import Learner, learning
 from nnsight_trials.training.ordinary import questions
 from nnsight_trials.training.splits import examples, split_plans
@@ -141,11 +144,38 @@ def test_gradients_under_every_operation_site_and_band_match_a_replay_with_hooks
 
 def test_the_cpu_dropout_drops_at_its_rate_and_keeps_the_mean():
     torch.manual_seed(0)
-    with CpuKernels():
-        dropped = torch.nn.Dropout(0.05)(torch.ones(50_001, 3))
-        assert torch.nn.Dropout(0.05).eval()(dropped) is dropped
+    kept, factor = survivors(torch.ones(50_001, 3), 0.05)
+    dropped = kept * factor
     assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.05] * 3, abs=0.004)
     assert float(dropped.mean()) == pytest.approx(1, abs=0.003)
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="only an x86 build has these kernels")
+def test_the_lean_lora_has_pefts_values_and_gradients_under_one_dropout_mask():
+    base = torch.nn.Sequential(torch.nn.Linear(8, 6))
+    use_onednn(base)
+    config = peft.LoraConfig(r=2, lora_alpha=6, lora_dropout=0.25, target_modules=["0"], init_lora_weights=False)
+    theirs = peft.get_peft_model(base, config).train()
+    ours, given = copy.deepcopy(theirs), torch.randn(3, 5, 8, requires_grad=True)
+    use_lean_lora(ours)
+    assert isinstance(ours.base_model.model[0], LeanLora)
+
+    def results(model):
+        torch.manual_seed(1)
+        found = model(given)
+        learnt = [value for value in model.parameters() if value.requires_grad]
+        return found, *torch.autograd.grad(found.square().sum(), [given, *learnt])
+
+    def same_mask(_module, inputs, _output):
+        torch.manual_seed(1)
+        return inputs[0] * torch.mul(*survivors(inputs[0], 0.25))
+
+    with CpuKernels():
+        lean = results(ours)
+    with theirs.base_model.model[0].lora_dropout["default"].register_forward_hook(same_mask):
+        torch.testing.assert_close(lean, results(theirs))
+    torch.testing.assert_close(results(ours.eval()), results(theirs.eval()))
+    assert not torch.allclose(lean[0], ours(given))
 
 
 def test_a_trained_vector_is_an_adapter_that_replays(lesson, small, tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from ..engine.adapters import FORMAT, VECTOR, VECTOR_KIND
 from ..engine.engine import Engine
 from ..engine.loading import blocks_path
 from ..errors import TrialsError, brief
+from .kernels import use_lean_lora
 from .settings import Training
 
 Tensors = dict[str, torch.Tensor]
@@ -95,6 +96,7 @@ def low_rank(engine: Engine, model: Any, config: Training) -> Iterator[LowRank]:
     except ValueError as error:
         raise TrialsError(f"PEFT cannot adapt {engine.subject.name}: {brief(error)}") from error
     try:
+        use_lean_lora(module)
         model._update(module)
         yield LowRank(adapted)
     finally:

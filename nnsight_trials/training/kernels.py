@@ -1,11 +1,14 @@
-"""Faster float32 arithmetic on a CPU, for passes that are differentiated. The model itself is not touched."""
+"""Faster float32 arithmetic on a CPU, for passes that are differentiated."""
 
 import contextlib
 from typing import Any
 
+import peft
 import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+from ..engine.kernels import OneDnnLinear
 
 LEVELS = 2**16
 
@@ -20,7 +23,7 @@ class FrozenProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, given: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         ctx.weight = weight
-        return product(given, weight, bias)
+        return product(given, weight, bias).detach()  # as a view, it could not be added to in place
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
@@ -34,23 +37,41 @@ def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None 
     return FrozenProduct.apply(input, weight, bias)
 
 
-def dropout(input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> torch.Tensor:
-    """torch draws one number for each element. Here one draw decides four, at a rate rounded to 1/65,536."""
-    if not (training and p):
-        return input
-    dropped = min(round(p * LEVELS), LEVELS - 1)
-    draws = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-    kept = draws[: input.numel()].view(input.shape).ge_(dropped - LEVELS // 2)
-    return input * kept.to(input.dtype).mul_(LEVELS / (LEVELS - dropped))
+def survivors(like: torch.Tensor, rate: float) -> tuple[torch.Tensor, float]:
+    """Dropout's ones and zeros, and the factor that makes up for the zeros.
+
+    torch draws one number for each element. Here one draw decides four, at a rate rounded to 1/65,536.
+    """
+    dropped = min(round(rate * LEVELS), LEVELS - 1)
+    draws = torch.empty(-(-like.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    kept = draws[: like.numel()].view(like.shape).ge_(dropped - LEVELS // 2)
+    return kept.to(like.dtype), LEVELS / (LEVELS - dropped)
+
+
+class LeanLora(peft.tuners.lora.Linear):
+    """PEFT's sum. Its two factors scale the narrow middle of the product, and the rest is added in place."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self.disable_adapters or x.dim() != 3 or x.dtype != torch.float32:
+            return super().forward(x)
+        [name] = self.active_adapters
+        dropout, factor, given = self.lora_dropout[name], 1.0, x
+        if dropout.training and isinstance(dropout, torch.nn.Dropout):
+            kept, factor = survivors(x, dropout.p)
+            given = x * kept
+        middle = given @ self.lora_A[name].weight.T * (factor * self.scaling[name])
+        return self.base_layer(x).baddbmm_(middle, self.lora_B[name].weight.T.expand(len(x), -1, -1))
+
+
+def use_lean_lora(module: torch.nn.Module) -> None:
+    for child in module.modules():
+        if type(child) is peft.tuners.lora.Linear and isinstance(child.base_layer, OneDnnLinear):
+            child.__class__ = LeanLora
 
 
 class CpuKernels(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is functional.linear:
-            function = linear
-        elif function is functional.dropout:
-            function = dropout
-        return function(*args, **kwargs or {})
+        return (linear if function is functional.linear else function)(*args, **kwargs or {})
 
 
 def kernels_for(device: torch.device) -> contextlib.AbstractContextManager[Any]:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from transformers import DynamicCache
 
+from ..engine.kernels import only_at
 from ..engine.shipped.contexts import forward
 from ..engine.shipped.edits import batched
 from ..engine.shipped.inputs import LONGEST_FAST, cache_name, fits
@@ -69,7 +70,9 @@ def tree_pass(model: Any, tree: Tree, rows: list[Placed], options: Any, prefixes
     inputs[cache_name(model)] = DynamicCache() if fresh.all() else cached(model, tree, ~fresh, options, prefixes)
     edits = batched([(0, columns[node], marks) for node, marks in edited.items()], options)
     wanted = [(placed["row"], 0, [columns[node] for node in placed["read"]]) for placed in rows]
-    found = forward(model, inputs, edits, read_places(options), measure=measurer(model, wanted, options))
+    needed = np.isin(np.flatnonzero(fresh), [*ends, *(node for placed in rows for node in placed["read"])])
+    with only_at(model.layers[-1]._module, torch.from_numpy(needed)[None]):
+        found = forward(model, inputs, edits, read_places(options), measure=measurer(model, wanted, options))
     return answered(found, inputs, ends, rows)
 
 
