@@ -1,6 +1,7 @@
 """The table of docs/performance.md: five kinds of work on a CPU, each beside its baseline."""
 
 import argparse
+import compileall
 import os
 import platform
 import subprocess
@@ -30,6 +31,7 @@ def commands(checkout, model, out):
         subprocess.run(program, cwd=checkout, env=os.environ | {"PYTHONPATH": "."}, check=True, capture_output=True)
         return time.perf_counter() - started
 
+    compileall.compile_dir(Path(checkout, "nnsight_trials"), quiet=1)  # as installing does
     sweep = ["run", "--model", model, *GRID.split(), "--device", "cpu", "--no-report", "--out", out]
     timed(*sweep)
     return timed("report", out), timed(*sweep)

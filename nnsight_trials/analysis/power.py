@@ -34,9 +34,13 @@ def smallest(power: Callable[[float], float], most: float, wanted: float = WANTE
 
 def passes(planted: np.ndarray, others: np.ndarray, level: float, statistic: Statistic) -> np.ndarray:
     """Whether each planted cell is found, in a grid whose other cells' best statistic in each draw is `others`."""
-    found = statistic(planted, len(others) - 1)
-    seen = found[:, :1] - TIE * np.maximum(abs(found[:, :1]), 1)
-    return np.count_nonzero(np.maximum(found[:, 1:], others[1:]) >= seen, axis=1) + 1 < level * len(others)
+    seen, most = statistic(planted, 0), level * len(others) - 1
+    seen -= TIE * np.maximum(abs(seen), 1)
+    outdone = others[1:] >= seen
+    # The draws take the time, and cannot save a cell that the others already outdo too often.
+    hopeful = np.count_nonzero(outdone, axis=1) < most
+    outdone[hopeful] |= statistic(planted[:, hopeful], len(others) - 1)[:, 1:] >= seen[hopeful]
+    return np.count_nonzero(outdone, axis=1) < most
 
 
 def clears(planted: np.ndarray, others: np.ndarray, level: float, statistic: Statistic) -> np.ndarray:
@@ -82,11 +86,13 @@ def detectable_rise(seen: Answers, level: float, pulls: bool) -> float:
         answers = planted(share)
         if not seen.tests:
             return (answers.binomial_p(len(seen.hit)) < level).mean()
-        found = [passes(answers.evidence(test), others[test], level, seen.statistic(test)) for test in others]
+        found = np.ones(REPLICATES, bool)
+        for test in others:
+            found[found] = passes(answers.evidence(test)[:, found], others[test], level, seen.statistic(test))
         if pulls:
             gained = (answers.hit > base.hit)[:, np.unique(seen.unit, return_index=True)[1]]
-            found.append(outlasts_a_pull(gained))
-        return np.all(found, axis=0).mean()
+            found[found] = outlasts_a_pull(gained[found])
+        return found.mean()
 
     share, start = smallest(power, 1, WANTED_PAST_A_PULL if pulls else WANTED), np.nanmean(base.hit)
     return float(np.clip(start + share * (1 - start) - seen.reference, 0, 1 - seen.reference))

@@ -22,12 +22,20 @@ def draws_for(level: float) -> int:
     return int(np.clip(round(5 / level), DRAWS, MOST_DRAWS))
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=8)
 def arrangements(size: int, groups: int, draws: int) -> np.ndarray:
     """[arrangement × group, draw]: 1 where the draw gives the group that arrangement."""
     taken = np.random.default_rng(0).integers(size, size=(groups, draws), dtype=np.int16)
     taken = np.column_stack([np.zeros(groups, np.int16), taken])
     return (taken == np.arange(size)[:, None, None]).reshape(size * groups, -1).astype(float)
+
+
+@lru_cache(maxsize=8)
+def rotations(groups: int, draws: int) -> np.ndarray:
+    """[group, draw] normal weights."""
+    weights = np.random.default_rng(0).standard_normal((groups, draws + 1))
+    weights[:, 0] = 1
+    return weights
 
 
 def centred(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -51,9 +59,9 @@ def t_values(scores: np.ndarray, draws: int) -> np.ndarray:
 def normal_totals(scores: np.ndarray, draws: int) -> np.ndarray:
     """As `totals`, with draws that rotate what was seen across groups: exact for normal scores of mean zero."""
     seen, present = np.nan_to_num(scores[0]), ~np.isnan(scores[0])
-    weights = np.random.default_rng(0).standard_normal((seen.shape[1], draws + 1))
-    weights[:, 0] = 1
-    return seen @ weights / np.sqrt(np.maximum(present @ weights**2, TIE))
+    weights = rotations(seen.shape[1], draws)
+    counted = present[:1] if (present == present[:1]).all() else present
+    return seen @ weights / np.sqrt(np.maximum(counted @ weights**2, TIE))
 
 
 def normal_t_values(scores: np.ndarray, draws: int) -> np.ndarray:

@@ -3,6 +3,8 @@
 from itertools import chain
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from ..atlas.drawings import rendering
 from ..atlas.listing import PAGE, inputs, still_true
 from ..console import notice
@@ -55,7 +57,8 @@ def made(folders: list[Path], names: list[str], target: Path, nested: dict[Path,
         from ..atlas.section import Stored
 
         stored = Stored(folders, names, nested)
-        with drawing(stored.subjects):
+        # The products are small, and BLAS threads would spin on the core that the renderer needs.
+        with drawing(stored.subjects), threadpool_limits(1, "blas"):
             studied = (section for study in STUDIES.values() for section in study.sections(stored))
             return write_report(
                 chain(studied, *(part.sections(stored) for part in (confirmations, sweeps, ablations))),

@@ -4,7 +4,7 @@ from os.path import commonprefix
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from ...analysis.intervals import ALPHA
 from ...analysis.questions import MIN_CONTROLS, Fit
@@ -38,7 +38,7 @@ class Questions:
         """The mean residual of these wordings, with an interval over both concepts and questions."""
         table = searched(self.residuals[wordings].mean(axis=1))
         scatter, freedom = self.fit.scatter(self.means, wordings), self.fit.freedom
-        below, above = (stats.t.isf(ALPHA / 2 / tests, freedom) * scatter for tests in (max(len(table), 1), 1))
+        below, above = (-special.stdtrit(freedom, ALPHA / 2 / tests) * scatter for tests in (max(len(table), 1), 1))
         return table.assign(
             ci_low=table.estimate - np.hypot(table.estimate - table.ci_low, below),
             ci_high=table.estimate + np.hypot(table.ci_high - table.estimate, above),
