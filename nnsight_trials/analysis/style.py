@@ -173,15 +173,5 @@ def with_band(base: Any, field: str, title: str, low: str = "ci_low", high: str 
     return band + base.mark_line(point=True).encode(y=alt.Y(f"{field}:Q", title=title, **encoding))
 
 
-def tiles(base: Any, field: str, reach: float, title: str, form: str = "+.2f", centre: float = 0) -> Any:
-    """A heatmap with a figure in each cell, coloured from `centre` out to ± `reach`. `base` gives x and y."""
-    colour = diverging(field, centre - reach, centre, centre + reach, title, form)
-    figures = base.mark_text(fontSize=10).encode(
-        text=alt.Text(f"{field}:Q", format=form), color=ink(f"abs(datum['{field}'] - {centre}) > {0.7 * reach}")
-    )
-    cells = base.mark_rect(stroke="#dddddd", strokeWidth=0.5).encode(color=colour)
-    return (cells + figures).properties(width=alt.Step(CELL_WIDTH), height=alt.Step(CELL_HEIGHT))
-
-
 def rule(base: Any, **position: Any) -> Any:
     return base.mark_rule(strokeDash=[4, 3], color=MUTED).encode(**position)

@@ -47,12 +47,6 @@ def untouched_blocks(row: Row) -> int:
     return layer + (site == "block")
 
 
-def directions_of(row: Row) -> set[str]:
-    """The keys of `options["directions"]` that a row needs."""
-    named = {edit["direction"] for edit in row.get("edits", ()) if not is_draw(edit["direction"])}
-    return named | set(row.get("watch", {}).values())
-
-
 def vector_of(found: Mark, options: Options) -> torch.Tensor:
     _, _, operation, direction, scale, offset = found
     scale = 1.0 if operation == "project-out" else scale
