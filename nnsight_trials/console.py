@@ -96,7 +96,8 @@ def progress(
             completed += count
             rate = (completed - done) / max(time.monotonic() - started, 1e-9)
             note = f"{rate:.1f} {unit}/s {printable(note)}".strip()
-            if drawn is not in_terminal and rate and completed < total:
+            # Results come a batch at a time, so the first few say little about the rate.
+            if drawn is not in_terminal and done + (total - done) / 10 <= completed < total:
                 note += f", {(total - completed) / rate:.0f} s left"
             show(completed, note)
 
