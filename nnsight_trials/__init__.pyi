@@ -369,17 +369,17 @@ def confirm(
         wordings: The run's wordings. Needed only if the run's were Python values, or have moved.
         wording: Another name for `wordings`.
         dose: What a strength measures: raw (times the vector), norm (times the typical norm) or kl (nats).
-            Default: raw.
-        seed: Seeds the stimuli and every random draw. Default: 0.
+            Default: the run's.
+        seed: Seeds the stimuli and every random draw. Default: the run's + 1.
         adapter: The folder of a LoRA adapter or a trained vector.
-        temperature: 0 is greedy. Sampling is seeded. Default: 0.
+        temperature: 0 is greedy. Sampling is seeded. Default: the run's.
         max_new_tokens: Overrides each task's reply length.
         ablate: The run's ablated direction. Needed only if the run's were Python values, or have moved.
         concepts: Concepts to test on. Those that the run used are left out.
-        baseline: The words that the six-task recipe subtracts. Default: builtin:study.
+        baseline: The words that the six-task recipe subtracts. Default: the run's.
         sentences: Sentences to test on. Those that the run used are left out.
         prompts: A TOML file that overrides built-in prompts.
-        recipe: How vectors are made: six-task, last-token, word, or your own. Default: six-task.
+        recipe: How vectors are made: six-task, last-token, word, or your own. Default: the run's.
         vectors: Your own vectors: a file, a folder or a glob.
         vector_layers: Whether those vectors' layers count block inputs or outputs.
         pairs: Contrast pairs to build vectors from.
@@ -391,9 +391,9 @@ def confirm(
         batch_tokens: Tokens per forward pass. It halves whenever memory runs out.
         plain: Use one full pass per trial instead of the fast path.
         remote: Run on NDIF.
-        max_jobs: NDIF jobs in flight. Default: 2.
-        job_trials: The most trials in one job. Default: 500.
-        job_timeout: Seconds to wait for one NDIF job. Default: 3600.
+        max_jobs: NDIF jobs in flight. Default: the run's.
+        job_trials: The most trials in one job. Default: the run's.
+        job_timeout: Seconds to wait for one NDIF job. Default: the run's.
         shard: Run part I of N, as I/N, with I from 0. Default: 0/1.
     """
 

@@ -9,6 +9,10 @@ import pytest
 from support import flags
 
 import nnsight_trials as nt
+from nnsight_trials.analysis.frame import DEFAULT_AXES
+from nnsight_trials.atlas import confirmations
+from nnsight_trials.settings import Confirm, Sweep
+from nnsight_trials.settings.keywords import shown_default
 from nnsight_trials.sweep import recall, results
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -131,3 +135,16 @@ def test_a_dry_run_says_what_it_could_find(grid, cli, no_weights):
     few, many = (nt.dry_run(**grid | {"groups": groups}).could_find[0]["localise"] for groups in (10, 40))
     assert many["rise"] < few["rise"] < 0.8 and many["shift"] == pytest.approx(few["shift"] / 2, rel=0.3)
     assert f"{100 * few['rise']:.0f} points" in cli("run", *flags(grid), "--dry-run")[1]
+
+
+def test_a_small_p_value_beside_an_interval_that_holds_zero_is_explained():
+    cell = dict.fromkeys(confirmations.CELL, "") | DEFAULT_AXES | {"layer": 1, "strength": 2.0, "variant": ""}
+    sizes = {"estimate": 0.005, "ci_low": -0.001, "ci_high": 0.01, "explored": 0.008, "groups": 12, "reference": 0}
+    row = cell | sizes | {"metric": "shift", "verdict": "not confirmed", "controls": "", "caveat": ""}
+    texts = [confirmations.finding(row | {"p_holm": p}, "").text for p in (0.02, 0.2)]
+    assert ["interval is above zero too" in text for text in texts] == [True, False]
+
+
+def test_the_help_gives_the_runs_settings_as_the_defaults():
+    assert {shown_default(Confirm, name) for name in ("dose", "recipe", "temperature")} == {"the run's"}
+    assert shown_default(Sweep, "dose") == "raw"

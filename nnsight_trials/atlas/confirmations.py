@@ -8,6 +8,7 @@ import pandas as pd
 from ..analysis import best_cells, control_differences
 from ..analysis.frame import AXES, DEFAULT_AXES, SETTING, TASK, prepared
 from ..analysis.hypotheses import tested
+from ..analysis.intervals import ALPHA
 from ..errors import TrialsError
 from .findings import DOUBTS, at, beside_controls
 from .section import Finding, Section, Stored, Table
@@ -127,6 +128,8 @@ def finding(row: dict[str, Any], page: str) -> Finding:
             f"On {row['groups']:.0f} separate draws of fresh concepts, the {row['metric']} is {size(row['estimate'])} "
             f"(95% interval {low} to {size(row['ci_high'])}{against}; p = {row['p_holm']:.1g}). The "
             f"search had found {size(row['explored'])}.",
+            "A shift is confirmed only if its interval is above zero too."
+            * (row["verdict"] == "not confirmed" and row["p_holm"] < ALPHA),
             DOUBTS[row["doubt"]] if row["verdict"] == "uncontrolled" else "",
             row["controls"],
             "That shows that the injection steers the answer, not that the model inspects itself."

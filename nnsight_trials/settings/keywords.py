@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .fields import PANELS, about
 from .reading import aliases, presets_of
-from .shared import Setup
+from .shared import Confirm, Setup
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +23,8 @@ def shown_default(kind: type[Setup], name: str) -> str:
     field = kind.model_fields[name]
     if field.is_required() or field.default is None or field.default is False:
         return ""
+    if kind is Confirm and name != "shard" and field.default != []:
+        return "the run's + 1" if name == "seed" else "the run's"
     return ",".join(map(str, field.default)) if isinstance(field.default, list) else str(field.default)
 
 
