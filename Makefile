@@ -3,7 +3,7 @@ VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 INSTALLED := $(VENV)/.installed
 
-.PHONY: generated install demo test test-remote lint bench bench-gpu bench-all bench-remote
+.PHONY: generated install demo test test-slow test-remote lint bench bench-gpu bench-all bench-remote
 
 install: $(INSTALLED)
 
@@ -16,7 +16,10 @@ demo: $(INSTALLED)
 	$(VENV)/bin/nnsight-trials demo
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -n 2 --dist loadfile -m "not slow"
+
+test-slow: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -n 2 --dist loadfile -m slow
 
 # The type stub and the docs' table of settings.
 generated: $(INSTALLED)

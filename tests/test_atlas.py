@@ -17,6 +17,8 @@ from nnsight_trials.atlas.report import write_report
 from nnsight_trials.atlas.section import Section, Stored
 from nnsight_trials.records.shards import shards
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = ["</script><script>window.hacked=1</script>", '=HYPERLINK("x")', "<img src=x onerror=window.hacked=1>"]
 ESCAPE = "red\x1b[31m"
 LLAMA, QWEN = "tiny-llama", "tiny-qwen2"

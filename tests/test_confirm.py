@@ -53,6 +53,7 @@ def grid(small):
     }
 
 
+@pytest.mark.slow
 def test_a_real_effect_is_confirmed_on_fresh_materials_and_the_report_says_so(grid, subject, tmp_path, cli, no_weights):
     subject(lambda row: row["layer"] == 1)
     explored = nt.run(**grid, controls=["concept", "random"], out=tmp_path)

@@ -69,6 +69,7 @@ def shrink(monkeypatch, tmp_path, family, small):
 
 
 @pytest.mark.parametrize("page", RUN)
+@pytest.mark.slow
 def test_a_pages_examples_run(page, shrink, cli, tmp_path):
     names, ran = {"__name__": "__main__"}, 0
     for number, (language, block) in enumerate(FENCE.findall(text_of(page))):

@@ -38,6 +38,7 @@ def real(small):
 
 
 @pytest.mark.parametrize("task", [*SIX_TASKS, "prefill", "compare-strength", "thought-report"])
+@pytest.mark.slow
 def test_the_real_model_matches_hooks_and_a_moved_edit_does_not(real, task):
     hooks, *runs = real
     [records] = [found[found.task == task] for found in runs if task in set(found.task)]

@@ -136,6 +136,7 @@ def test_the_papers_trials_are_the_released_ones():
     assert digest([content(trial) for task in papers for trial in draw(task, 1, 0, materials())]) == "51f6a5b20647cd8d"
 
 
+@pytest.mark.slow
 def test_the_command_runs_matches_doses_explains_itself_and_resumes(small, tmp_path, cli, no_weights):
     (tmp_path / "own.toml").write_text('[yes-no]\ntold = ["Is it Tuesday? Answer Yes or No."]\n')
     sizes = {"groups": 8, "control_groups": 3, "salience_groups": 1, "free_text_groups": 1, "probe_groups": 6}

@@ -68,6 +68,7 @@ def test_the_folder_follows_the_contract(grid, tmp_path, cli):
     assert " ".join(cells.columns[:9]) == "model task layer strength control accuracy ci_low ci_high worst_position"
 
 
+@pytest.mark.slow
 def test_kill_9_loses_and_doubles_nothing(grid, tmp_path):
     slow = "import nnsight_trials.sweep.execution as e, nnsight_trials.cli as c; e.FLUSH_RECORDS = 5; c.main()"
     wide = grid | {"groups": 30}
@@ -145,6 +146,7 @@ def test_a_second_writer_is_refused(small, tmp_path):
         assert len(nt.run(**small, shard="1/2", out=tmp_path)) == 5
 
 
+@pytest.mark.slow
 def test_the_report_over_shards_equals_the_unsplit_run(grid, tmp_path, cli):
     nt.run(**grid, out=tmp_path / "whole")
     parts = [tmp_path / f"part{number}" for number in range(3)]

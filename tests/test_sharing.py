@@ -117,6 +117,7 @@ class Hub:
         }
 
 
+@pytest.mark.slow
 def test_push_is_private_and_a_hub_id_loads(run, exported, tmp_path):
     hub = Hub()
     with serving(hub) as address:

@@ -122,6 +122,7 @@ def test_only_a_run_of_thin_products_makes_a_second_copy_of_a_weight():
     assert [laid_out(weight, thin) for _ in range(kernels.PACK_AFTER)][-1].is_mkldnn
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_at_toy_size(monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     import gpu

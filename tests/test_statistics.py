@@ -63,6 +63,7 @@ def likes_one_word(rng):
 @pytest.mark.parametrize(
     "null", [lambda rng: knows(rng, lambda *_: 0), likes_one_word], ids=["guesses", "likes a word"]
 )
+@pytest.mark.slow
 def test_with_no_effect_the_grid_test_fires_rarely_and_cross_fitting_gives_chance(rng, null):
     runs = pd.concat(five_way(null(rng), 10, 6, model=f"run {n}") for n in range(200))
     best = analysis.best_cells(runs, power=False)

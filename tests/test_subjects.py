@@ -11,6 +11,7 @@ RUNS = 8
 
 
 @pytest.mark.parametrize("case", subjects.CASES, ids=lambda case: f"{case.task}: {case.name}")
+@pytest.mark.slow
 def test_real_effects_are_found_and_impostors_are_not(case):
     rate = subjects.rate(replace(case, cells=min(case.cells, 3)), RUNS)
     assert rate >= 0.7 if case.real else rate <= 0.25
@@ -23,5 +24,6 @@ def test_intervals_cover_at_six_groups(interval):
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "shift"])
+@pytest.mark.slow
 def test_the_detectable_effect_is_found_about_four_times_in_five(metric):
     assert 0.65 <= covering.power_at_detectable(metric, 12, 40) <= 0.95

@@ -2,9 +2,11 @@
 
 import nbclient
 import nbformat
+import pytest
 from support import EXAMPLES, SMOL
 
 
+@pytest.mark.slow
 def test_the_tour_runs_and_displays(family, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(EXAMPLES.parent))
     notebook = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4)

@@ -316,12 +316,14 @@ def test_a_mostly_invalid_checkpoint_is_never_chosen():
     assert chosen(validations)["step"] == 2 and chosen(validations[:2]) is None
 
 
+@pytest.mark.slow
 def test_several_seeds_and_an_own_context_train(lesson, tmp_path):
     table = nt.train(**lesson, task=EXAMPLES / "own_task.py", seeds=[3, 4], accumulate=2, out=tmp_path)
     assert table.status.tolist() == ["valid", "valid"] and table.drift.nunique() == 2
     assert (tmp_path / "adapter-seed-4" / "adapter_config.json").exists()
 
 
+@pytest.mark.slow
 def test_transfer_resumes_and_leaves_out_an_invalid_run(lesson, small, tmp_path, cli, monkeypatch, no_weights):
     validate = training.validate
     monkeypatch.setattr(
@@ -352,6 +354,7 @@ def test_transfer_resumes_and_leaves_out_an_invalid_run(lesson, small, tmp_path,
     assert len(nt.transfer(**settings, out=tmp_path)) == 30
 
 
+@pytest.mark.slow
 def test_the_detector_is_tested_on_unseen_kinds_of_direction(lesson, small, tmp_path):
     table = nt.detector(**lesson | {"strength": 1, "epochs": 1}, concepts=small["concepts"], groups=8, out=tmp_path)
     assert set(table.direction) == {"concept", "random", "contrast-pair"} and len(table) == 2 * 3 * 2
