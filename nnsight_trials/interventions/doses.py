@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..console import notice
 from ..engine.adapters import Adapter
 from ..engine.engine import Engine
 from ..engine.rows import Edit, Place, Row, Tokens
@@ -21,6 +22,7 @@ from .operations import Operation, steps
 FROM_THE_USERS_TURN = Injection("", "text", "onward")
 FIRST_GUESS = 0.3  # the strength, under the norm dose, from which solving starts
 CALIBRATION_DRAWS = 4  # of a random operation, so that its solved strength suits any draw
+QUIET_PROBLEMS = 8  # so few are solved before anyone wonders at the wait
 METHODS = {
     "raw": "An added vector was multiplied by the strength.",
     "norm": "An added vector was scaled to the strength times the median token norm of the output that it joined.",
@@ -187,6 +189,8 @@ class Doser:
     ) -> list[Size]:
         if not problems:
             return []
+        if len(problems) > QUIET_PROBLEMS:
+            notice("Solving for the strengths that give each KL, which takes several passes for each edit.", once=True)
         solved = self._engine.gather(solve_rows, problems, directions=tensors(used), adapter=adapter)
         return [
             start._replace(
