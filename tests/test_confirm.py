@@ -65,7 +65,10 @@ def test_a_real_effect_is_confirmed_on_fresh_materials_and_the_report_says_so(gr
     assert (verdict.metric, verdict.verdict, verdict.groups) == ("shift", "confirmed", 12) and "confirmed" in printed
     assert verdict.ci_low < 0.5 < verdict.ci_high + 0.15
     assert "Confirmed: the shift on localise" in said and "With the control random, the shift there is smaller" in said
-    assert "Testing on" in said and "your dict" not in said
+    [gap] = pd.read_csv(tmp_path / "confirm" / "report" / "tables" / "control_differences.csv").itertuples()
+    assert gap.shift_high < 0 and f"control minus concept is {gap.shift_delta:+.2g} nats" in said
+    assert ": localise (exploratory). On localise" in said
+    assert "Drawing from" in said and "your dict" not in said
     assert re.search(r"interval 0\.\d+ to 0\.\d+ nats;", said)
     for page in (tmp_path / "report" / "index.html", nt.report(tmp_path, out=tmp_path / "elsewhere")):
         [link] = re.findall(r'class="evidence" href="([^"#]+)#trials=1[^"]*t\.layer=1', page.read_text())

@@ -1,5 +1,6 @@
 """The atlas's sentences, on simulated subjects."""
 
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -35,7 +36,7 @@ def test_the_three_cases_are_told_apart():
     cases = [(subjects.knowing, "closed-set"), (subjects.shifted, "localise"), (subjects.flattening, "odd-one-out")]
     says, scores, null, caveat = found(*(records(Case(*case, 20, cells=2)) for case in cases))
     assert says.title == "The model says so: closed-set" and "beats the reference of 20%" in says.text
-    assert scores.title == "It shows only in the scores: localise" and "beats" not in scores.text
+    assert scores.title == "The injection shows only in the scores: localise" and "beats" not in scores.text
     assert "need not mean that the model inspects itself" in scores.text and scores.trials["layer"] == [0]
     assert "no effect on odd-one-out" in null.text and "points or a shift of" in null.text
     assert {one.tag for one in (says, scores, null)} == {"exploratory"} and scores.rank < null.rank < caveat.rank
@@ -69,6 +70,8 @@ def test_a_finding_says_which_wordings_and_controls_it_survives():
     assert "holds under explained and original; it was not found under irrelevant" in finding.text
     assert "beyond chance: explained from irrelevant; irrelevant from original." in finding.text
     assert "control random, the shift there cannot be told from the concept's" in finding.text
+    [(low, high)] = re.findall(r"control minus concept is \S+ nats \(95% interval (\S+) to (\S+)\)", finding.text)
+    assert float(low) <= 0 <= float(high)
     assert finding.text.endswith("Mind the gap.")
 
 
@@ -152,3 +155,15 @@ def test_an_ablation_is_judged_only_where_all_else_is_alike():
     assert ablation(usual, usual) == ["Ablating refusal does not clearly change localise"]
     for other in ({"layer": 3}, {"wording": "explained"}, {"dose": "norm"}, {"group": constant.group + 25}):
         assert ablation(usual, constant.assign(**other)) == []
+
+
+def test_a_heatmap_notes_only_what_it_holds_and_numbers_a_single_scale():
+    cells = analysis.cells(records(SHIFTED))
+    whole = analysis.heatmap(cells, "shift").to_dict()
+    assert whole["title"]["subtitle"] == ["Towards the right answer, in nats."]
+    legend = whole["spec"]["layer"][0]["encoding"]["color"]["legend"]
+    assert f'"{cells["shift"].abs().max():.2f}"' in legend["labelExpr"]
+
+    blocked = pd.concat([cells, cells.assign(task="other", reachable=False), cells.assign(task="third", shift=np.nan)])
+    said = " ".join(analysis.heatmap(blocked, "shift").to_dict()["title"]["subtitle"])
+    assert all(note in said for note in ("own scale", "× is unreachable", "A blank"))

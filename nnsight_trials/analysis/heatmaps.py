@@ -93,9 +93,17 @@ def heatmap(cells: pd.DataFrame, metric: str = "accuracy", control: str = "conce
         columns=min(table.subject.nunique(), 4) if several else 3,
         resolve={"scale": {"x": "independent", "y": "independent"}},
     )
-    unit = {"%": "Per cent. ", "nats": "Nats. Each task has its own scale. "}.get(kind.unit, "")
     name = kind.label + ("" if control == "concept" else f", {control} control")
-    subtitle = f"{unit}× is unreachable, and a blank was not run or has no value."
+    panels = drawn.groupby("panel")
+    notes = {
+        "Per cent.": kind.unit == "%",
+        "Towards the right answer, in nats.": kind.unit == "nats",
+        "Each task has its own scale.": kind.unit == "nats" and table.task.nunique() > 1,
+        "× is unreachable.": not table.reachable.all(),
+        "A blank was not run or has no value.": (tone.isna() & table.reachable).any()
+        or (panels.size() < panels.layer.nunique() * panels.strength.nunique()).any(),
+    }
+    subtitle = " ".join(note for note, applies in notes.items() if applies)
     return styled(chart, name if several else f"{name}: {short(table.subject).iloc[0]}", subtitle)
 
 
@@ -110,6 +118,8 @@ def tones(table: pd.DataFrame, metric: str) -> tuple[pd.Series, Any]:
         tone = (values - centre) / (largest if kind.least_reach else centre.clip(lower=1 - centre))
         middle = "the reference" if kind.centre == "reference" else f"{kind.centre:g}"
         stops, colours, labels = [-1, -0.5, 0, 0.5, 1], DIVERGING, ["below", middle, "above"]
+        if kind.least_reach and largest.nunique() == 1:
+            labels = [two_places(end * largest.max()) for end in (-1, 0, 1)]
     ticks = [stops[0], stops[len(stops) // 2], stops[-1]]
     named = f"{json.dumps(labels)}[indexof({ticks}, datum.value)]"
     legend = alt.Legend(values=ticks, labelExpr=named, gradientLength=80, gradientThickness=10)

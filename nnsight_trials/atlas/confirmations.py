@@ -110,10 +110,12 @@ def sections(stored: Stored) -> Iterator[Section]:
     parts = [(verdicts(stored), ""), *((verdicts(Stored([folder])), page) for folder, page in stored.nested.items())]
     if found := [finding(row, page) for table, page in parts for row in table.to_dict("records")]:
         table = pd.concat([table for table, _ in parts if len(table)], ignore_index=True)
+        own = stored.of(STUDY)
         shown = Table(
             "confirmation", table.drop(columns=["controls", "caveat"]), [name for name in LEAD if name in table]
         )
-        yield Section("Confirmation", INTRO, found, tables=[shown], methods=[METHODS], leads=True)
+        tables = [shown, Table("control_differences", control_differences(own))] if len(own) else [shown]
+        yield Section("Confirmation", INTRO, found, tables=tables, methods=[METHODS], leads=True)
 
 
 def finding(row: dict[str, Any], page: str) -> Finding:
@@ -125,9 +127,9 @@ def finding(row: dict[str, Any], page: str) -> Finding:
         low = size(row["ci_low"]).removesuffix(" nats")
         against = f", against a reference of {row['reference']:.0%}" * (row["metric"] == "accuracy")
         sentences += [
-            f"On {row['groups']:.0f} separate draws of fresh concepts, the {row['metric']} is {size(row['estimate'])} "
-            f"(95% interval {low} to {size(row['ci_high'])}{against}; p = {row['p_holm']:.1g}). The "
-            f"search had found {size(row['explored'])}.",
+            f"On {row['groups']:.0f} independent groups with fresh concepts, the {row['metric']} is "
+            f"{size(row['estimate'])} (95% interval {low} to {size(row['ci_high'])}{against}; "
+            f"p = {row['p_holm']:.1g}). The search had found {size(row['explored'])}.",
             "A shift is confirmed only if its interval is above zero too."
             * (row["verdict"] == "not confirmed" and row["p_holm"] < ALPHA),
             DOUBTS[row["doubt"]] if row["verdict"] == "uncontrolled" else "",

@@ -22,7 +22,7 @@ CAVEAT = (
 # Strongest first, with each one's rank and title.
 EFFECTS = {
     "says": (2, "The model says so"),
-    "scores": (2, "It shows only in the scores"),
+    "scores": (2, "The injection shows only in the scores"),
     "uncontrolled": (4, "Something moves, but a simpler cause is not ruled out"),
     "follows": (4, "The answers move, but are not clearly better"),
 }
@@ -117,9 +117,11 @@ def stated(row: pd.Series) -> Iterator[str]:
             f"{row.shift_high:.2g}) {at(row.shift_layer, row.shift_strength)} (grid-wide p = {row.p_shift:.1g})."
         )
     if shows and not beats and pd.notna(row.reference):
+        above = bool(round(row.accuracy - row.reference, 2) > 0)
         yield (
-            f"Its likeliest answer does not clearly show it: the best accuracy is {row.accuracy:.0%}, against a "
-            f"reference of {row.reference:.0%}, and with these groups chance or a fixed preference could give that."
+            f"Its likeliest answer does not{' clearly' * above} show it: the best accuracy is {row.accuracy:.0%}, "
+            f"against a reference of {row.reference:.0%}"
+            + (", and with these groups chance or a fixed preference could give that." if above else ".")
         )
     if shows and row.case == "scores":
         yield "So the injection steers the answer, which need not mean that the model inspects itself."
@@ -143,7 +145,15 @@ def beside_controls(differences: pd.DataFrame, by_accuracy: bool) -> Iterator[st
     }
     for verdict, rows in kinds.items():
         if rows.any():
-            yield f"With the control {listed(differences.control[rows])}, the {measure} there {verdict}."
+            names = listed(differences.control[rows])
+            gaps = listed(gap(row, by_accuracy) for row in differences[rows].itertuples())
+            yield f"With the control {names}, the {measure} there {verdict}: control minus concept is {gaps}."
+
+
+def gap(row: Any, by_accuracy: bool) -> str:
+    if by_accuracy:
+        return f"{100 * row.delta:+.0f} points (95% interval {100 * row.ci_low:.0f} to {100 * row.ci_high:.0f})"
+    return f"{row.shift_delta:+.2g} nats (95% interval {row.shift_low:.2g} to {row.shift_high:.2g})"
 
 
 def across_wordings(lead: pd.Series, rows: pd.DataFrame, wordings: pd.DataFrame) -> Iterator[str]:

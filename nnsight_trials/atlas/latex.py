@@ -51,7 +51,7 @@ def latex(table: pd.DataFrame, caption: str = "", label: str = "") -> str:
 def typeset(texts: pd.DataFrame, caption: str, label: str = "") -> str:
     shown, constants = without_constants(texts)
     columns = [Column(name, list(cells)) for name, cells in shown.items()]
-    head = rf"\caption{{{escaped(' '.join(f'{caption} {constants}'.split()), wraps=True)}}}"
+    head = rf"\caption{{{escaped(' '.join(f'{caption} {constants}'.split()), WIDEST_TEXT)}}}"
     head += rf"\label{{{label}}}" if label else ""
     blocks = [tabular(panel, rows) for panel in panels(columns) for rows in pages(panel)]
     # A minipage keeps the caption with its first block.
@@ -88,7 +88,8 @@ class Column:
         if self.numeric:
             return "$" + re.sub(r"e\+?(-?)0*(\d+)", r"\\times10^{\1\2}", text).replace("inf", r"\infty") + "{}$"
         if self.wraps:
-            return rf"\parbox[t]{{{WIDEST_TEXT * EMS_PER_CHARACTER:.1f}em}}{{\raggedright\strut {escaped(text, True)}}}"
+            width = WIDEST_TEXT * EMS_PER_CHARACTER
+            return rf"\parbox[t]{{{width:.1f}em}}{{\raggedright\strut {escaped(text, LONGEST_PIECE)}}}"
         return escaped(text)
 
 
@@ -161,8 +162,8 @@ def unknown(letter: str) -> bool:
     return not (base in "aeiounAEIOUN" and len(marks) == 1 and marks[0] in ACCENTS and ord(letter) < 256)
 
 
-def escaped(text: str, wraps: bool = False) -> str:
-    """With `wraps`, a line may also break inside a long word."""
+def escaped(text: str, longest: float = math.inf) -> str:
+    """A line may also break inside a word of more than `longest` letters."""
 
     def word(letters: str) -> str:
         parts = [
@@ -171,6 +172,6 @@ def escaped(text: str, wraps: bool = False) -> str:
             else SYMBOLS.get(letter, letter)
             for letter in letters
         ]
-        return (r"\allowbreak{}" if wraps and len(letters) > LONGEST_PIECE else "").join(parts)
+        return (r"\allowbreak{}" if len(letters) > longest else "").join(parts)
 
     return " ".join(map(word, text.split(" ")))

@@ -11,6 +11,7 @@ from ..records.progress import unfinished, unfinished_warning
 from ..storage import locked, write_bytes, write_json
 from .drawings import Renderer, Specs, fingerprint
 from .files import write_table
+from .findings import EXPLORATORY
 from .html import page
 from .listing import FORMAT, LISTING, PAGE, chart_files, outputs, read_listing, written
 from .section import Finding, Section, Stored
@@ -28,8 +29,7 @@ def write_report(
     tables = gathered(sections)
     findings = sorted((found for one in sections for found in one.findings), key=lambda found: found.rank) or [NOTHING]
     warnings = list(dict.fromkeys([*gaps(stored), *(warning for one in sections for warning in one.warnings)]))
-    said = [f"{found.title}. {found.text}" if found.title else found.text for found in findings]
-    said += [f"Warning: {warning}" for warning in warnings]
+    said = [*map(as_line, findings), *(f"Warning: {warning}" for warning in warnings)]
     finish = page(sections, stored, tables, findings, warnings)
 
     target.mkdir(parents=True, exist_ok=True)
@@ -50,6 +50,12 @@ def write_report(
         marks = {"drawn": drawn, "inputs": made_from, "outputs": outputs(target, listing), "said": said}
         write_json(target / LISTING, listing | marks)
     return said
+
+
+def as_line(found: Finding) -> str:
+    """The page sets the tag beside the title. In a terminal, a search's figures must not pass for a test's."""
+    tag = f" ({EXPLORATORY})" * (found.tag == EXPLORATORY)
+    return f"{found.title}{tag}. {found.text}" if found.title else found.text
 
 
 def submitted(given: Iterable[Section], target: Path, renderer: Renderer) -> tuple[list[Section], dict[str, Specs]]:

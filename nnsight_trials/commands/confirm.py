@@ -13,10 +13,6 @@ from ..records.load import NESTED, Source, locate
 from ..settings import Confirm, settle
 from ..settings.keywords import takes
 from ..storage import digest
-from ..sweep import claims
-from ..sweep.execution import execute
-from ..sweep.folders import experiment
-from ..sweep.retests import Retests
 from ..tasks.registry import find_task
 
 MIN_GROUPS = 5  # fewer all fall on the right side by chance more than one time in 20
@@ -38,6 +34,12 @@ def confirm(source: Source, /, *, out: str | Path | None = None, **settings: Any
     if target.resolve() == folder.resolve():
         raise TrialsError("A confirmation needs a folder of its own. Choose another --out, or leave it out.")
     hypotheses = chosen(candidates(stored), config)
+    # These bring torch, which a mistyped folder should not have to wait for.
+    from ..sweep import claims
+    from ..sweep.execution import execute
+    from ..sweep.folders import experiment
+    from ..sweep.retests import Retests
+
     retests = Retests(config, folder, stored.read("concepts"), target)
     cells = {digest([one[key] for key in CELL]): one for one in hypotheses}
     plans = {key: retests.plan(cell, f"cell {number}") for number, (key, cell) in enumerate(cells.items(), 1)}

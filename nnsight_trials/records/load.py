@@ -38,7 +38,8 @@ def locate(sources: Sequence[Source]) -> list[Path]:
 
             folder = download(remote[1])
         if not (folder / MANIFEST).is_file():
-            raise TrialsError(f"{source} is not a run folder or an export: it has no {MANIFEST}.")
+            cause = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
+            raise TrialsError(f"{source} is not a run folder or an export: {cause}.")
         folders.append(folder)
     _refuse_twins(folders)
     return folders

@@ -29,7 +29,7 @@ def fresh_concepts(sources: list[Any], used: Iterable[str], wanted: int) -> Bank
             f"Only {len(bank)} concepts are left that the run did not use, and a test needs {FEWEST_CONCEPTS}. "
             "Give new ones with --concepts."
         )
-    notice(f"Testing on {len(bank)} concepts that the run did not use: {sample_of(list(bank))}.", once=True)
+    notice(f"Drawing from {len(bank)} concepts that the run did not use: {sample_of(list(bank))}.", once=True)
     return bank
 
 
