@@ -96,7 +96,7 @@ def test_strips_leave_out_only_what_is_hidden():
 
 
 def test_a_packed_weight_follows_its_source():
-    layer, given = torch.nn.Linear(8, 8).requires_grad_(False), torch.randn(3, 8)
+    layer, given = torch.nn.Linear(8, 8).requires_grad_(False), torch.randn(3, 1, 8)
     kernels.use_onednn(layer)
 
     def check(module):
@@ -115,9 +115,9 @@ def test_a_packed_weight_follows_its_source():
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="only an x86 build has these kernels")
-def test_only_a_run_of_thin_products_makes_a_second_copy_of_a_weight():
+def test_only_a_reply_makes_a_second_copy_of_a_weight():
     weight, laid_out = torch.randn(8, 8), kernels.packer()
-    thin, wide = torch.ones(1, kernels.THIN, 8), torch.ones(2, kernels.THIN, 8)
+    thin, wide = torch.ones(5, 1, 8), torch.ones(1, 5, 8)
     assert all(laid_out(weight, given) is weight for given in [wide, thin, thin] * kernels.PACK_AFTER)
     assert [laid_out(weight, thin) for _ in range(kernels.PACK_AFTER)][-1].is_mkldnn
 

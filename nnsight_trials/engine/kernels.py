@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-PACK_AFTER = 16  # thin calls in a row; packing costs about what it saves in this many
-THIN = 192  # lines of input; with more, the product itself takes nearly all the time
+PACK_AFTER = 16  # tokens of a reply; packing costs about what it saves in this many
 MOST_PACKED_BYTES = 4e9  # a packed weight is a second copy
 AFTER_KEYS = {"q_proj", "o_proj", "mlp"}  # parts of a block on which its keys and values do not depend
 
@@ -41,7 +40,8 @@ def packer() -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
         if (weight.data_ptr(), weight._version) != (source.data_ptr(), version):
             # Holding the source keeps its address from passing to another tensor.
             source, version, calls, packed = weight.detach(), weight._version, 0, None
-        calls = calls + 1 if input.shape[:-1].numel() <= THIN else 0
+        # Only replies, which have one token in each row, gain enough to be worth the memory.
+        calls = calls + 1 if input.shape[1:-1] == (1,) else 0
         if calls == PACK_AFTER and packed is None:
             packed = torch.ops.mkldnn._reorder_linear_weight(source)
         return weight if packed is None else packed
