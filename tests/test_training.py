@@ -148,6 +148,10 @@ def test_the_cpu_dropout_drops_at_its_rate_and_keeps_the_mean():
     dropped = kept * factor
     assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.05] * 3, abs=0.004)
     assert float(dropped.mean()) == pytest.approx(1, abs=0.003)
+    # Each unit meets the rate from mask to mask too, and two masks drop the same unit only by chance.
+    masks = 1 - torch.stack([survivors(torch.ones(4), 0.05)[0] for _ in range(20_000)])
+    assert masks.mean(0).tolist() == pytest.approx([0.05] * 4, abs=0.005)
+    assert float((masks[1:] * masks[:-1]).mean()) == pytest.approx(0.05**2, abs=0.001)
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="only an x86 build has these kernels")

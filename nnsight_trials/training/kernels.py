@@ -1,6 +1,7 @@
 """Faster float32 arithmetic on a CPU, for passes that are differentiated."""
 
 import contextlib
+import functools
 from typing import Any
 
 import peft
@@ -10,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..engine.kernels import OneDnnLinear
 
-LEVELS = 2**16
+FEWEST_FLIPS = 2**22
 
 
 def product(given: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -37,15 +38,19 @@ def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None 
     return FrozenProduct.apply(input, weight, bias)
 
 
+@functools.lru_cache(maxsize=4)
+def coin_flips(rate: float, count: int) -> torch.Tensor:
+    return (torch.rand(count, generator=torch.Generator().manual_seed(0)) >= rate).float()
+
+
 def survivors(like: torch.Tensor, rate: float) -> tuple[torch.Tensor, float]:
     """Dropout's ones and zeros, and the factor that makes up for the zeros.
 
-    torch draws one number for each element. Here one draw decides four, at a rate rounded to 1/65,536.
+    Drawing each mask afresh would take a tenth of a step. So it is a stretch, from a random place, of one long draw.
     """
-    dropped = min(round(rate * LEVELS), LEVELS - 1)
-    draws = torch.empty(-(-like.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-    kept = draws[: like.numel()].view(like.shape).ge_(dropped - LEVELS // 2)
-    return kept.to(like.dtype), LEVELS / (LEVELS - dropped)
+    flips = coin_flips(rate, max(FEWEST_FLIPS, 2 << like.numel().bit_length()))
+    start = int(torch.randint(len(flips) - like.numel(), ()))
+    return flips[start : start + like.numel()].view(like.shape), 1 / (1 - rate)
 
 
 class LeanLora(peft.tuners.lora.Linear):
