@@ -14,7 +14,7 @@ from nnsight_trials import analysis
 from nnsight_trials.analysis import hypotheses
 from nnsight_trials.analysis.frame import prepared
 from nnsight_trials.atlas import ablations
-from nnsight_trials.atlas.findings import findings
+from nnsight_trials.atlas.findings import beside_controls, findings
 
 SHIFTED = Case(subjects.shifted, "localise", 20, cells=2)
 
@@ -73,6 +73,16 @@ def test_a_finding_says_which_wordings_and_controls_it_survives():
     [(low, high)] = re.findall(r"control minus concept is \S+ nats \(95% interval (\S+) to (\S+)\)", finding.text)
     assert float(low) <= 0 <= float(high)
     assert finding.text.endswith("Mind the gap.")
+
+
+def test_a_control_is_called_smaller_only_if_its_interval_says_so_too():
+    gaps = pd.DataFrame({"control": ["random", "angle-45"], "delta": -0.27, "ci_low": -0.49, "ci_high": [0.03, -0.03]})
+    assert list(beside_controls(gaps.assign(p_holm=0.001), by_accuracy=True)) == [
+        "With the control angle-45, the accuracy there is smaller: "
+        "control minus concept is -27 points (95% interval -49 to -3).",
+        "With the control random, the accuracy there cannot be told from the concept's: "
+        "control minus concept is -27 points (95% interval -49 to 3).",
+    ]
 
 
 def test_a_gauge_is_no_finding():

@@ -39,6 +39,7 @@ DOUBTS = {
     FLATTENING: "These records hold no scores without the injection, so an injection that only weakens the model's "
     "preference, more at some positions, could explain the shift. Run the task again, in a new folder, to find out.",
 }
+SHIFT_GAP = ("shift_delta", "shift_low", "shift_high")
 QUESTION = [name for name in GRID if name != "wording"]
 
 
@@ -137,7 +138,8 @@ def beside_controls(differences: pd.DataFrame, by_accuracy: bool) -> Iterator[st
     if differences.empty or (differences := differences[differences.control != "text"]).empty:
         return
     measure, prefix = ("accuracy", "") if by_accuracy else ("shift", "shift_")
-    delta, clear = differences[f"{prefix}delta"], differences[f"{prefix}p_holm"] < ALPHA
+    delta, low, high = (differences[name] for name in (("delta", "ci_low", "ci_high") if by_accuracy else SHIFT_GAP))
+    clear = (differences[f"{prefix}p_holm"] < ALPHA) & (low * high > 0)  # the sentence quotes the interval
     kinds = {
         "is smaller": clear & (delta < 0),
         "is larger": clear & (delta > 0),
