@@ -18,7 +18,7 @@ from .section import Finding, Section, Stored
 from .specs import drawable, for_phones
 from .tables import Tables
 
-NOTHING = Finding("This run has no scored trials.")
+NOTHING = Finding("Nothing is judged: that takes a task with right answers, and an injection that can reach them.")
 
 
 def write_report(
