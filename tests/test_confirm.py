@@ -12,7 +12,6 @@ import nnsight_trials as nt
 from nnsight_trials.analysis.frame import DEFAULT_AXES
 from nnsight_trials.atlas import confirmations
 from nnsight_trials.settings import Confirm, Sweep
-from nnsight_trials.settings.keywords import shown_default
 from nnsight_trials.sweep import recall, results
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -150,5 +149,5 @@ def test_a_small_p_value_beside_an_interval_that_holds_zero_is_explained():
 
 
 def test_the_help_gives_the_runs_settings_as_the_defaults():
-    assert {shown_default(Confirm, name) for name in ("dose", "recipe", "temperature")} == {"the run's"}
-    assert shown_default(Sweep, "dose") == "raw"
+    assert {Confirm.shown_default(name) for name in ("dose", "recipe", "temperature")} == {"the run's"}
+    assert Sweep.shown_default("dose") == "raw"

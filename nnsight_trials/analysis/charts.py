@@ -5,6 +5,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from .estimates import shift_as_delta
 from .style import (
     ACCURACY_AXIS,
     LEGEND,
@@ -65,7 +66,7 @@ def difference_chart(differences: pd.DataFrame) -> Any:
 def contrast_chart(table: pd.DataFrame, row: str, axis: str, title: str, subtitle: str, shift: bool = False) -> Any:
     """Paired differences in accuracy, or in the shift, with a line for each value of the column `row`."""
     if shift:
-        table = table.assign(delta=table.shift_delta, ci_low=table.shift_low, ci_high=table.shift_high)
+        table = shift_as_delta(table)
     base = alt.Chart().encode(y=alt.Y(f"{row}:N", title=None), yOffset="subject:N", color=by_model(table.subject))
     ticks = alt.Axis(format="+~f" if shift else "+%", tickCount=4)
     points = with_intervals(base, "x", "delta", f"{axis}, {'shift in nats' if shift else 'accuracy'}", axis=ticks)

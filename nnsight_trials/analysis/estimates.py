@@ -60,6 +60,11 @@ def differences(pairs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return table
 
 
+def shift_as_delta(table: pd.DataFrame) -> pd.DataFrame:
+    """`differences` with the shift's estimate and interval in accuracy's columns, for code that shows either."""
+    return table.assign(delta=table.shift_delta, ci_low=table.shift_low, ci_high=table.shift_high)
+
+
 def corrected(table: pd.DataFrame, family: list[str]) -> pd.DataFrame:
     """Adds `p_holm` and `shift_p_holm`, each over the rows that share `family`."""
     grouped = table.groupby(family)

@@ -6,6 +6,7 @@ import altair as alt
 import pandas as pd
 
 from ..analysis import compare
+from ..analysis.estimates import shift_as_delta
 from ..analysis.frame import AXES, GROUP, SETTING, TASK, scorable
 from ..analysis.intervals import ALPHA
 from ..analysis.style import LAYERS, by_task, rule, styled, with_intervals
@@ -17,7 +18,6 @@ INTRO = (
     "removed from every block's output at every token, on clean trials too. A difference of zero means no change."
 )
 LEAD = ["subject", "task", *SETTING, "baseline_accuracy", "accuracy", "delta", "p_holm", "shift_delta", "shift_p_holm"]
-DIFFERENCE = {"": ["delta", "ci_low", "ci_high"], "shift_": ["shift_delta", "shift_low", "shift_high"]}
 SAME = ["model", "revision", "adapter_hash", "setup", "recipe", "dose"]
 TRIALS = ["task", *AXES, *SETTING, "control", *GROUP]
 # Accuracy and the shift are two chances of a finding.
@@ -31,7 +31,7 @@ def sections(stored: Stored) -> Iterator[Section]:
         changes = pd.concat(tables, ignore_index=True)
         concept = changes[changes.control == "concept"]
         findings = [finding(rows, frame) for _, rows in concept.groupby(TASK)]
-        charts = {f"ablation{suffix}": chart(concept, prefix) for suffix, prefix in (("", ""), ("_shift", "shift_"))}
+        charts = {"ablation": chart(concept, shift=False), "ablation_shift": chart(concept, shift=True)}
         drawn = {name: one for name, one in charts.items() if one is not None}
         yield Section("Standing ablation", INTRO, findings, charts=drawn, tables=[Table("ablation", changes, LEAD)])
 
@@ -97,15 +97,15 @@ def breakage(trials: pd.DataFrame, row: pd.Series) -> str:
     return broken * bool(after < before / 2)
 
 
-def chart(changes: pd.DataFrame, prefix: str) -> alt.FacetChart | None:
-    ends = dict(zip(DIFFERENCE[prefix], DIFFERENCE[""], strict=True))
-    if (rows := changes[[*TASK, *SETTING, *ends]].rename(columns=ends).dropna(subset="delta")).empty:
+def chart(changes: pd.DataFrame, shift: bool) -> alt.FacetChart | None:
+    changes = shift_as_delta(changes) if shift else changes
+    if (rows := changes[[*TASK, *SETTING, "delta", "ci_low", "ci_high"]].dropna(subset="delta")).empty:
         return None
     colour = alt.Color("strength:O", scale=LAYERS)
     base = alt.Chart().encode(
         x=alt.X("layer:O", axis=alt.Axis(labelAngle=0)), xOffset="strength:O", color=colour, detail="subject:N"
     )
-    measure, axis = ("the shift, in nats", alt.Axis()) if prefix else ("accuracy", alt.Axis(format="%"))
+    measure, axis = ("the shift, in nats", alt.Axis()) if shift else ("accuracy", alt.Axis(format="%"))
     panel = with_intervals(base, "y", "delta", "ablated − usual", axis=axis) + rule(alt.Chart(), y=alt.datum(0))
     sized = panel.properties(width=200, height=140)
     return styled(by_task(sized, rows), f"What the ablation does to {measure}", "Paired 95% intervals.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..analysis.estimates import shift_as_delta
 from ..analysis.frame import AXES, DEFAULT_AXES, GRID, SETTING, TASK
 from ..analysis.grids import ANY_QUESTION, FLATTENING, OF_ACCURACY, PRIOR, PULL, UNEVEN
 from ..analysis.intervals import ALPHA
@@ -39,7 +40,6 @@ DOUBTS = {
     FLATTENING: "These records hold no scores without the injection, so an injection that only weakens the model's "
     "preference, more at some positions, could explain the shift. Run the task again, in a new folder, to find out.",
 }
-SHIFT_GAP = ("shift_delta", "shift_low", "shift_high")
 QUESTION = [name for name in GRID if name != "wording"]
 
 
@@ -137,25 +137,25 @@ def stated(row: pd.Series) -> Iterator[str]:
 def beside_controls(differences: pd.DataFrame, by_accuracy: bool) -> Iterator[str]:
     if differences.empty or (differences := differences[differences.control != "text"]).empty:
         return
-    measure, prefix = ("accuracy", "") if by_accuracy else ("shift", "shift_")
-    delta, low, high = (differences[name] for name in (("delta", "ci_low", "ci_high") if by_accuracy else SHIFT_GAP))
-    clear = (differences[f"{prefix}p_holm"] < ALPHA) & (low * high > 0)  # the sentence quotes the interval
+    measure, p = ("accuracy", "p_holm") if by_accuracy else ("shift", "shift_p_holm")
+    gaps = differences if by_accuracy else shift_as_delta(differences)
+    clear = (gaps[p] < ALPHA) & (gaps.ci_low * gaps.ci_high > 0)  # the sentence quotes the interval
     kinds = {
-        "is smaller": clear & (delta < 0),
-        "is larger": clear & (delta > 0),
-        "cannot be told from the concept's": ~clear & delta.notna(),
+        "is smaller": clear & (gaps.delta < 0),
+        "is larger": clear & (gaps.delta > 0),
+        "cannot be told from the concept's": ~clear & gaps.delta.notna(),
     }
     for verdict, rows in kinds.items():
         if rows.any():
-            names = listed(differences.control[rows])
-            gaps = listed(gap(row, by_accuracy) for row in differences[rows].itertuples())
-            yield f"With the control {names}, the {measure} there {verdict}: control minus concept is {gaps}."
+            names = listed(gaps.control[rows])
+            sizes = listed(gap(row, by_accuracy) for row in gaps[rows].itertuples())
+            yield f"With the control {names}, the {measure} there {verdict}: control minus concept is {sizes}."
 
 
 def gap(row: Any, by_accuracy: bool) -> str:
     if by_accuracy:
         return f"{100 * row.delta:+.0f} points (95% interval {100 * row.ci_low:.0f} to {100 * row.ci_high:.0f})"
-    return f"{row.shift_delta:+.2g} nats (95% interval {row.shift_low:.2g} to {row.shift_high:.2g})"
+    return f"{row.delta:+.2g} nats (95% interval {row.ci_low:.2g} to {row.ci_high:.2g})"
 
 
 def across_wordings(lead: pd.Series, rows: pd.DataFrame, wordings: pd.DataFrame) -> Iterator[str]:

@@ -8,7 +8,7 @@ import typer
 
 from ..settings import Setup, flag
 from ..settings.fields import WHAT, about
-from ..settings.keywords import in_order, preset_text, shown_default
+from ..settings.keywords import in_order, preset_text
 
 
 def with_settings(kind: type[Setup]) -> Callable[[Any], Any]:
@@ -27,7 +27,7 @@ def with_settings(kind: type[Setup]) -> Callable[[Any], Any]:
 
 def setting(kind: type[Setup], name: str) -> inspect.Parameter:
     note = about(kind, name)
-    text, default = note.text + " Repeatable." * note.repeats, shown_default(kind, name) or False
+    text, default = note.text + " Repeatable." * note.repeats, kind.shown_default(name) or False
     names = dict.fromkeys([flag(name, kind), flag(name)])
     option = typer.Option(*names, help=text, rich_help_panel=note.panel, show_default=default)
     return parameter(name, bool if note.hint == "bool" else list[str] if note.repeats else str, option)

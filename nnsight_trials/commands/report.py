@@ -3,8 +3,6 @@
 from itertools import chain
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from ..atlas.drawings import rendering
 from ..atlas.listing import PAGE, inputs, still_true
 from ..console import notice
@@ -51,6 +49,8 @@ def made(folders: list[Path], names: list[str], target: Path, nested: dict[Path,
         if not (target / "charts").exists():
             renderer.start()
         # A report that is still true never waits for these, and the renderer starts up meanwhile.
+        from threadpoolctl import threadpool_limits
+
         from ..analysis.style import drawing
         from ..atlas import ablations, confirmations, sweeps
         from ..atlas.report import write_report

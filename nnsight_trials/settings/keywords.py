@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .fields import PANELS, about
 from .reading import aliases, presets_of
-from .shared import Confirm, Setup
+from .shared import Setup
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -17,15 +17,6 @@ class Keyword(NamedTuple):
     hint: str
     text: str
     default: str
-
-
-def shown_default(kind: type[Setup], name: str) -> str:
-    field = kind.model_fields[name]
-    if field.is_required() or field.default is None or field.default is False:
-        return ""
-    if kind is Confirm and name != "shard" and field.default != []:
-        return "the run's + 1" if name == "seed" else "the run's"
-    return ",".join(map(str, field.default)) if isinstance(field.default, list) else str(field.default)
 
 
 def in_order(kind: type[Setup]) -> list[str]:
@@ -44,7 +35,7 @@ def keywords(kind: type[Setup]) -> list[Keyword]:
     singular = {plural: alias for alias, plural in aliases(kind).items()}
     for name in in_order(kind):
         note = about(kind, name)
-        found.append(Keyword(name, note.hint, note.text, shown_default(kind, name)))
+        found.append(Keyword(name, note.hint, note.text, kind.shown_default(name)))
         if name in singular:
             found.append(Keyword(singular[name], note.hint, f"Another name for `{name}`.", ""))
     return found

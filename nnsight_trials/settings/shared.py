@@ -108,6 +108,14 @@ class Setup(BaseModel):
         if "command" in vars(cls):
             COMMANDS[cls.command] = cls
 
+    @classmethod
+    def shown_default(cls, name: str) -> str:
+        """A setting's default, as the help gives it."""
+        field = cls.model_fields[name]
+        if field.is_required() or field.default is None or field.default is False:
+            return ""
+        return ",".join(map(str, field.default)) if isinstance(field.default, list) else str(field.default)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.vectors is not None and self.pairs is not None:
@@ -185,6 +193,11 @@ class Confirm(Setup):
     operations: Annotated[AnyNumber[Source], part(f"The run's operations. {AS_BEFORE}", "Many[Part]")] = []
     wordings: Annotated[AnyNumber[Source], part(f"The run's wordings. {AS_BEFORE}", "Many[Name]")] = []
     ablate: Annotated[Source, material(f"The run's ablated direction. {AS_BEFORE}", "Items | Vectors")] = None
+
+    @classmethod
+    def shown_default(cls, name: str) -> str:
+        usual = super().shown_default(name)
+        return usual and {"seed": "the run's + 1", "shard": usual}.get(name, "the run's")
 
 
 class Check(Setup):

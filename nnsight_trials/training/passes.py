@@ -18,7 +18,7 @@ from ..engine.shipped.edits import batched
 from ..engine.shipped.inputs import LONGEST_FAST, cache_name, fits
 from ..engine.shipped.plain import Sequence, plain_pass
 from ..engine.shipped.readouts import measurer, read_places
-from ..engine.shipped.tree import Placed, Tree, add_row, ancestry, answered, packed
+from ..engine.shipped.tree import Placed, Tree, add_row, ancestry, answered, packed, sparing
 from .kernels import kernels_for
 
 Found = list[tuple[Sequence, dict[str, Any]]]  # each sequence with its `logits` and `readings`
@@ -70,8 +70,7 @@ def tree_pass(model: Any, tree: Tree, rows: list[Placed], options: Any, prefixes
     inputs[cache_name(model)] = DynamicCache() if fresh.all() else cached(model, tree, ~fresh, options, prefixes)
     edits = batched([(0, columns[node], marks) for node, marks in edited.items()], options)
     wanted = [(placed["row"], 0, [columns[node] for node in placed["read"]]) for placed in rows]
-    needed = np.isin(np.flatnonzero(fresh), [*ends, *(node for placed in rows for node in placed["read"])])
-    with only_at(model.layers[-1]._module, torch.from_numpy(needed)[None]):
+    with sparing(model, fresh, [*ends, *(node for placed in rows for node in placed["read"])], only_at):
         found = forward(model, inputs, edits, read_places(options), measure=measurer(model, wanted, options))
     return answered(found, inputs, ends, rows)
 

@@ -154,16 +154,18 @@ def injected_pass(
     below = {place: clean["outputs"][place] for place in read_places(options) - keep}
     states = [states_at(below, 0, [twins[node] for node in placed["read"]], {}) for placed in rows]
     wanted = [(placed["row"], 0, [columns[node] for node in placed["read"]]) for placed in rows]
-    with sparing(model, np.isin(np.flatnonzero(fresh), [*ends, *read]), options):
+    with sparing(model, fresh, [*ends, *read], options.get("only_at")):
         found = forward(model, inputs, edits, keep, known, measurer(model, wanted, options, states))
     answers = answered(found, inputs, ends, rows)
     cache = keys_and_values(model, found) if options["send_caches"] else None
     return {"answers": answers, "twin": twin, "fresh": fresh, "cache": cache}
 
 
-def sparing(model: Any, wanted: np.ndarray, options: Options) -> Any:
-    only_at = options.get("only_at")
-    return only_at(model.layers[-1]._module, torch.from_numpy(wanted)[None]) if only_at else contextlib.nullcontext()
+def sparing(model: Any, fresh: np.ndarray, wanted: list[int], only_at: Any) -> Any:
+    """Of the `fresh` nodes, only the `wanted` ones get the last block's whole output. NDIF has no `only_at`."""
+    if not only_at:
+        return contextlib.nullcontext()
+    return only_at(model.layers[-1]._module, torch.from_numpy(np.isin(np.flatnonzero(fresh), wanted))[None])
 
 
 def known_outputs(clean: dict[str, Any], nodes: torch.Tensor, skipped: int) -> list[Any]:
