@@ -85,6 +85,13 @@ def test_a_control_is_called_smaller_only_if_its_interval_says_so_too():
     ]
 
 
+def test_each_of_several_controls_gets_its_own_gap_even_if_two_are_equal():
+    gaps = pd.DataFrame({"control": ["random", "angle-45", "angle-90"], "delta": [-0.3, -0.1, -0.3], "p_holm": 0.001})
+    [sentence] = beside_controls(gaps.assign(ci_low=-0.5, ci_high=-0.05), by_accuracy=True)
+    sizes = re.findall(r"(\S+) points \(.*?\) for ([\w-]+)", sentence)
+    assert sizes == [("-30", "random"), ("-10", "angle-45"), ("-30", "angle-90")]
+
+
 def test_a_gauge_is_no_finding():
     assert found(perfect(), tasks={"localise": {"gauge": True}}) == []
 

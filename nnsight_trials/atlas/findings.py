@@ -147,8 +147,8 @@ def beside_controls(differences: pd.DataFrame, by_accuracy: bool) -> Iterator[st
     }
     for verdict, rows in kinds.items():
         if rows.any():
-            names = listed(gaps.control[rows])
-            sizes = listed(gap(row, by_accuracy) for row in gaps[rows].itertuples())
+            names, whose = listed(gaps.control[rows]), " for {}" if rows.sum() > 1 else ""
+            sizes = listed(gap(row, by_accuracy) + whose.format(row.control) for row in gaps[rows].itertuples())
             yield f"With the control {names}, the {measure} there {verdict}: control minus concept is {sizes}."
 
 
