@@ -40,7 +40,7 @@ def coverage(runs):
     yield "Interval, in its worst scenario", *(f"{groups} groups" for groups in GROUPS)
     for interval in covering.INTERVALS:
         # The cheap ones get more runs, since a lowest rate picks out noise.
-        count = runs if interval in (covering.cross_fitted, covering.worst_position) else 4 * runs
+        count = runs if interval in covering.COSTLY else 4 * runs
         yield interval.__doc__, *(f"{interval(np.random.default_rng(0), groups, count):.1%}" for groups in GROUPS)
 
 

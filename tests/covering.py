@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import subjects
-from simulate import LABELS, five_way, knows
+from simulate import LABELS, five_way, frame, knows
 from subjects import Case, records
 
 from nnsight_trials import analysis
@@ -107,7 +107,27 @@ def first_dose(rng, groups, runs):
     return covered(table.first_met_low, table.first_met_high.fillna(np.inf), 4)
 
 
-INTERVALS = [accuracy, difference, cross_fitted, worst_position, shift, repeated_seeds, first_dose]
+def probe(rng, groups, runs):
+    """The external probe's hits and false alarms, with no signal and with a clear one"""
+    run, group, rotation = (axis.ravel() for axis in np.indices((runs, groups, 2)))
+    trials = frame(layer=run, group=group, rotation=rotation, group_size=2, injected=rotation == 0, correct=True)
+    trials = trials.assign(
+        task="probe", answer="Yes", concepts=[[f"c{n}"] for n in group], logprobs=[[0, 0]] * len(run)
+    )
+
+    def rate(signal):
+        # Twins share their text, and the folds share what they learn from, so the groups are not independent.
+        text = rng.standard_normal((runs, groups, 16))[run, group]
+        injection = (rng.standard_normal(text.shape) + signal) * (rotation == 0)[:, None]
+        table = analysis.probe(trials.assign(activation=list(text + injection))).query("detector == 'external probe'")
+        ends = (table[[f"{name}_low", f"{name}_high", name]].T.to_numpy() for name in ("hit_rate", "false_alarms"))
+        return min(covered(low, high, estimates.mean()) for low, high, estimates in ends)
+
+    return min(rate(0), rate(0.7))
+
+
+INTERVALS = [accuracy, difference, cross_fitted, worst_position, shift, repeated_seeds, first_dose, probe]
+COSTLY = [cross_fitted, worst_position, probe]
 
 
 def power_at_detectable(metric, groups, runs):

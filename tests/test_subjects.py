@@ -19,7 +19,7 @@ def test_real_effects_are_found_and_impostors_are_not(case):
 
 @pytest.mark.parametrize("interval", covering.INTERVALS, ids=lambda interval: interval.__name__)
 def test_intervals_cover_at_six_groups(interval):
-    runs = 25 if interval in (covering.cross_fitted, covering.worst_position) else 120
+    runs = 25 if interval in covering.COSTLY else 120
     assert interval(np.random.default_rng(0), 6, runs) >= 0.92
 
 
