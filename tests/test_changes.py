@@ -127,6 +127,21 @@ def test_rows_that_were_read_in_another_place_are_neither_widened_nor_pooled(sma
             attempt()
 
 
+def test_a_task_that_becomes_joint_is_another_task(small, whole, copy, tmp_path):
+    joint = small | {"task": dataclasses.replace(find_task("localise"), joint=True)}
+    with pytest.raises(nt.TrialsError, match=r"its joint is not the same \(False, now True"):
+        nt.run(**joint, out=copy)
+    nt.run(**joint, out=tmp_path / "joint")
+    with pytest.raises(nt.TrialsError, match=r"its joint is not the same \(True, now False"):
+        nt.run(**small, out=tmp_path / "joint")
+
+
+def test_pooling_two_dtypes_draws_a_warning(small, whole, tmp_path, capsys):
+    nt.run(**small, dtype="bfloat16", out=tmp_path / "half")
+    nt.load(whole, tmp_path / "half")
+    assert "ran in float32" in capsys.readouterr().err
+
+
 def test_an_interrupted_task_stays_unfinished_when_another_finishes(small, tmp_path, monkeypatch, capsys):
     out, wide = tmp_path / "run", small | {"groups": 4}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..console import warn
 from ..errors import TrialsError, unknown
 from .folder import NOTHING_DONE, id_numbers
 from .manifest import MANIFEST, read_manifest, runs_of
@@ -69,7 +70,12 @@ def _refuse_twins(folders: Sequence[Path]) -> None:
     for folder in folders:
         for subject, what, value in (fact for run in runs_of(read_manifest(folder)) for fact in _outside_ids(run)):
             held, first = seen.setdefault((*subject, what), (value, folder))
-            if held != value:
+            if held != value and what == "dtype":  # it changes only the rounding
+                warn(
+                    f"{subject[0]} ran in {held} in {first}, and in {value} in {folder}. Their trials are pooled, and "
+                    "one that both hold counts once. To compare the two, open them one at a time."
+                )
+            elif held != value:
                 raise TrialsError(
                     f"{first} and {folder} ran {subject[0]} with a different {what}, and their records cannot be "
                     "told apart. Open them one at a time."
@@ -83,6 +89,7 @@ def _outside_ids(run: dict[str, Any]) -> Iterator[tuple[tuple[Any, ...], str, An
         adapted = (*model, claims.get(f"{part}: adapter"))
         for subject, what, key in (
             (model, "set of weights", f"model: set of weights for {name}"),
+            (model, "dtype", f"model: dtype for {name}"),
             (adapted, "prompt format", f"{part}: prompt format for {name}"),
             (adapted, "adapter's config", f"{part}: adapter's config"),
         ):

@@ -31,6 +31,7 @@ def definition(plan: Plan, task: Task) -> Definition:
             "grade": code_parts(task.grade),
             "reference": task.reference if task.reference is None else float(task.reference),
             "rivals": task.rivals,
+            **({"joint": True} if task.joint else {}),  # only if set, since stored hashes lack it
         }
         own = None if _built_in(plan, task) else digest(code, _drawn(plan, task), task.max_new_tokens, task.outlier)
         taken[task.name] = {"task_hash": own, "code": code, "python": PYTHON}
@@ -69,11 +70,11 @@ def _change(name: str, held: Definition, now: Definition) -> str:
             f"of the task {name} under Python {held['python']}, and its code cannot be compared under "
             f"{now['python']}. Resume it under {held['python']}, or choose another --out."
         )
-    key = next(key for key in after if before[key] != after[key])
-    if isinstance(after[key], dict):
+    key = next(key for key in after | before if before.get(key) != after.get(key))
+    if isinstance(after.get(key), dict):
         detail = f"changed: {listed(changed_parts(before[key], after[key])[:5])}"
     else:
-        detail = f"{before[key]}, now {after[key]}"
+        detail = f"{before.get(key, False)}, now {after.get(key, False)}"
     regrade = ", and grade a copy anew with `nnsight-trials rescore --task`" if key in ("grade", "reference") else ""
     return (
         f"with a different definition of the task {name}: its {key} is not the same ({detail}). "
