@@ -1,7 +1,9 @@
 """The rule graders and the judge. Every reply here is model-written, for a kind of phrasing."""
 
 import json
+import re
 import runpy
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -296,10 +298,20 @@ def test_scores_keep_their_numbers():
     for grade, said in [
         (nt.Grade("a", 0.37), "Put numbers in `scores`"),
         (nt.Grade("a", True, scores={"tone": "calm"}), "not text"),
+        (nt.Grade("a", Fraction(1, 2)), "Put numbers in `scores`"),
+        (nt.Grade("a", "False"), "would count as true"),
+        (nt.Grade("a", True, valid="No."), "would count as true"),
+        (nt.Grade("a", True, scores={"cos": [0.37]}), "not a list of numbers"),
         (True, "must return a Grade"),
     ]:
         with pytest.raises(TypeError, match=said):
             grade_columns(grade, "rule")
+
+
+def test_a_fraction_is_a_number_and_a_match_is_a_flag():
+    scores = {"part": Fraction(37, 100), "named": ["sea"], "found": re.search("x", "y")}
+    stored = grade_columns(nt.Grade("a", re.search("a", "a"), scores=scores), "rule")
+    assert stored["correct"] is True and stored["scores"] == '{"part": 0.37, "named": true, "found": false}'
 
 
 def test_a_judge_that_rejects_temperature_is_asked_without_it(monkeypatch, capsys):

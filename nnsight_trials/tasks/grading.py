@@ -4,6 +4,8 @@ import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 from ..data.words import mentions, words
@@ -83,8 +85,10 @@ def grade_columns(grade: Grade, grader: str) -> dict[str, object]:
 def flag(name: str, value: Any) -> bool:
     """Partial credit would pass for full credit. Anything else, such as a match or a list, counts by its truth."""
     value = value.item() if hasattr(value, "item") else value
-    if isinstance(value, float) and value not in (0, 1):
-        raise TypeError(f"a Grade's `{name}` must be true or false, not {value:g}. Put numbers in `scores`")
+    if isinstance(value, Real | Decimal) and not isinstance(value, int) and value not in (0, 1):
+        raise TypeError(f"a Grade's `{name}` must be true or false, not {float(value):g}. Put numbers in `scores`")
+    if isinstance(value, str) and words(value) in [("false",), ("no",)]:
+        raise TypeError(f"a Grade's `{name}` must be true or false, and the text {value!r} would count as true")
     return bool(value)
 
 
@@ -93,6 +97,9 @@ def measure(name: str, value: Any) -> bool | float | None:
     value = value.item() if hasattr(value, "item") else value
     if isinstance(value, str):
         raise TypeError(f"the score {name!r} must be a number or a flag, not text. Put a category in `outcome`")
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, list | tuple) and any(isinstance(one, float) for one in value):
+        raise TypeError(f"the score {name!r} must be one number or a flag, not a list of numbers")
+    if isinstance(value, bool) or not isinstance(value, Real | Decimal):
         return bool(value)
+    value = value if isinstance(value, int) else float(value)
     return value if math.isfinite(value) else None
