@@ -88,6 +88,45 @@ def test_somebody_elses_table_gets_defaults_or_one_list_of_what_it_lacks():
         analysis.cells(table.assign(correct="yes"))
 
 
+OWN = pd.DataFrame({"layer": 3, "strength": 1, "group": range(4), "correct": 1})
+
+
+def test_own_ids_that_start_again_or_are_missing_lose_no_trial():
+    first = OWN.assign(trial_id=range(4))
+    table = analysis.cells(pd.concat([first, first, first.assign(layer=4, correct=0)]))
+    assert table[["layer", "accuracy", "groups"]].values.tolist() == [[3, 1, 4], [4, 0, 4]]
+    assert analysis.cells(OWN.assign(trial_id=None, group=0, correct=[1, 0, 0, 0])).accuracy.tolist() == [0.25]
+
+
+def test_one_word_among_numeric_answers_spoils_no_other():
+    table = OWN.drop(columns="correct").assign(answer=["1", "2", "3", "unsure"], expected=[1, 2, 3, 4])
+    assert analysis.cells(table).accuracy.tolist() == [0.75]
+
+
+@pytest.mark.parametrize("column", ["subject", "model_name", "Task", "condition"])
+def test_a_column_that_may_tell_models_or_conditions_apart_is_not_pooled_over(column):
+    with pytest.raises(TrialsError, match=f"`{column}` could be one"):
+        analysis.cells(OWN.assign(**{column: list("aabb")}))
+
+
+@pytest.mark.parametrize("column", ["valid", "injected", "reachable"])
+def test_a_flag_written_as_text_is_refused(column):
+    with pytest.raises(TrialsError, match=f"`{column}` must hold True"):
+        analysis.cells(OWN.assign(**{column: "no"}))
+
+
+def test_a_graders_none_is_false_among_flags_and_missing_among_numbers():
+    stored = ['{"cos": 0.8, "named": true}', '{"cos": false, "named": false}'] * 2
+    assert analysis.scores(OWN.assign(scores=stored)).set_index("measure").rate.to_dict() == {"cos": 0.8, "named": 0.5}
+
+
+@pytest.mark.parametrize("column", ["revision", "adapter_hash"])
+def test_weights_of_one_name_are_two_subjects_though_their_tasks_differ(column):
+    right = perfect(groups=4).assign(model="final", adapter="final")
+    both = pd.concat([right.assign(**{column: "x"}), right.assign(**{column: "y"}, task="detect", seed=1)])
+    assert analysis.cells(both).subject.nunique() == 2
+
+
 def test_records_that_went_through_csv_keep_their_accuracy(shifted, tmp_path):
     shifted.to_csv(tmp_path / "trials.csv")
     assert analysis.cells(pd.read_csv(tmp_path / "trials.csv")).accuracy.equals(analysis.cells(shifted).accuracy)

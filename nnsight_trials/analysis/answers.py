@@ -44,9 +44,11 @@ def scores(records: pd.DataFrame) -> pd.DataFrame:
     frame = prepared(records)
     frame, keys = frame[(frame.scores != "") & frame.reachable], [*CELL, "injected", "grader", "measure"]
     items = [(text, *item) for text in frame.scores.unique() for item in json.loads(text).items()]
+    numbers = {name for _, name, value in items if not isinstance(value, bool | None)}
+    # A grader's None is stored as false, as a failed match should be. Among numbers it is no zero.
+    items = [(text, name, value) for text, name, value in items if not (value is False and name in numbers)]
     measures = pd.DataFrame(items, columns=["scores", "measure", "value"]).dropna()
     measures = measures.astype({"scores": str, "value": float})
-    numbers = [name for _, name, value in items if not isinstance(value, bool | None)]
     long = frame[[*keys[:-1], *GROUP, "draw", "scores"]].astype({"scores": str}).merge(measures)
     is_number = long.measure.isin(numbers)
     kinds = ((long[~is_number], PROPORTION), (long[is_number], UNBOUNDED))

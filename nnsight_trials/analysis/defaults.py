@@ -19,6 +19,9 @@ BLANK = ["revision", "adapter", "adapter_hash", "setup", "recipe", "dose", "task
          "ablated", "variant", "expected",
          "answer", "outcome", "scores", "grader", "stimulus", "prompt"]  # fmt: skip
 UNMEASURED = ["reference", "choice_mass", "kl", "target_kl", "matched_kl"]
+FLAGS = ["correct", "valid", "injected", "reachable"]
+# Words that other people's tables use for the columns that keep trials apart.
+ALSO_CALLED = {"model": "model|subject", "task": "task", "control": "control|condition"}
 LISTS = ["concepts", "labels", "logprobs", "clean_logprobs"]
 
 
@@ -37,13 +40,31 @@ def completed(records: pd.DataFrame) -> pd.DataFrame:
     if not isinstance(records, pd.DataFrame):
         raise TrialsError(f"Give a DataFrame of trials, as `load` returns, not a {type(records).__name__}.")
     if "correct" not in records and {"answer", "expected"} <= set(records):
-        right = records.answer.astype(object) == records.expected.astype(object)
-        records = records.assign(correct=right.astype("boolean").mask(records.expected.isna()))
+        records = records.assign(correct=agree(records.answer, records.expected))
     if missing := [text for name, text in NEEDED.items() if name not in records]:
         raise TrialsError(f"The table of trials lacks these columns: {', '.join(missing)}.")
     if empty := [name for name in ("layer", "strength", "group") if records[name].hasnans]:
         raise TrialsError(f"The table of trials has empty values in: {', '.join(empty)}.")
-    if not records.correct.dropna().isin([True, False]).all():
-        raise TrialsError("The column `correct` must hold True, False or nothing.")
+    for name in FLAGS:
+        if name in records and not records[name].dropna().isin([True, False]).all():
+            raise TrialsError(f"The column `{name}` must hold True, False or nothing.")
+    refuse_lookalikes(records)
     absent = dict.fromkeys(BLANK, "") | dict.fromkeys(UNMEASURED, np.nan) | dict.fromkeys(LISTS)
     return filled(records, FILLED).assign(**{name: value for name, value in absent.items() if name not in records})
+
+
+def agree(answer: pd.Series, expected: pd.Series) -> pd.Series:
+    """One word among a CSV's numbers makes its whole column text, so "1" must equal 1 and 1.0."""
+    sides = answer.astype(object), expected.astype(object)
+    numbers = [pd.to_numeric(side, errors="coerce") for side in sides]
+    return ((sides[0] == sides[1]) | (numbers[0] == numbers[1])).astype("boolean").mask(expected.isna())
+
+
+def refuse_lookalikes(records: pd.DataFrame) -> None:
+    """A default would pool the trials that such a column tells apart."""
+    for name in (name for name in ALSO_CALLED if name not in records):
+        for column in records.filter(regex=f"(?i)^({ALSO_CALLED[name]})s?([ _](name|id|type))?$"):
+            if records[column].astype(str).nunique() > 1:
+                raise TrialsError(
+                    f"The table has no `{name}` column, and `{column}` could be one. Rename it or drop it."
+                )

@@ -32,9 +32,8 @@ def prepared(records: pd.DataFrame) -> pd.DataFrame:
     """
     if {"subject", "family", "draw"} <= set(getattr(records, "columns", ())):
         return records
-    frame = completed(records)
-    frame = (frame.drop_duplicates(["trial_id", "task_hash"]) if "trial_id" in frame else frame).reset_index(drop=True)
-    frame = frame.assign(**{name: as_category(frame[name]) for name in TEXTS})
+    frame = completed(records).reset_index(drop=True)
+    frame = each_once(frame.assign(**{name: as_category(frame[name]) for name in TEXTS}))
     frame["family"], frame["task"] = frame.task, tasks(frame)
     frame["subject"] = subjects(frame)
     frame["hit"] = frame.correct.astype("Float64").astype(float)
@@ -47,6 +46,14 @@ def prepared(records: pd.DataFrame) -> pd.DataFrame:
     group = frame.groupby([cell, *GROUP]).ngroup()
     frame = frame.assign(**identities(frame, cell, group), **jointly(frame, group), part=parts(frame, cell, group))
     return frame.assign(**measured(frame, cell, group))
+
+
+def each_once(frame: pd.DataFrame) -> pd.DataFrame:
+    """Somebody's own ids may start again in each cell or group, so an id alone does not make two rows one trial."""
+    if "trial_id" not in frame or frame.trial_id.is_unique:
+        return frame
+    keys = ["trial_id", "task_hash", *RUN, "task", "control", *AXES, *SETTING, *GROUP]
+    return frame[~frame.duplicated(keys) | frame.trial_id.isna()].reset_index(drop=True)
 
 
 def jointly(frame: pd.DataFrame, group: pd.Series) -> dict[str, pd.Series]:
