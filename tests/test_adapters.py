@@ -7,6 +7,7 @@ import pytest
 import tiny
 import torch
 import transformers as hf
+from support import flags
 
 import nnsight_trials as nt
 from nnsight_trials.engine.adapters import bare_name, find_adapter, low_rank_pairs
@@ -138,3 +139,12 @@ def test_an_adapter_with_biases_and_embeddings_is_right_and_leaves_the_base_unch
     with pytest.raises(nt.TrialsError, match=r"does not fit this model.*size mismatch"):
         runner.use(opened(base, tmp_path / "misfit")[1])
     assert module(IDS).logits.equal(before) and "lora" not in repr(module)
+
+
+def test_the_override_reaches_the_adapter_from_the_command_line(small, tmp_path, cli):
+    saved(small["model"], tmp_path / "lora")
+    edit(tmp_path / "lora", base_model_name_or_path="other")
+    words = ["run", *flags(small), "--adapter", tmp_path / "lora", "--out", tmp_path / "run", "--no-report"]
+    status, _, said = cli(*words)
+    assert status == 1 and "--any-base" in said
+    assert cli(*words, "--any-base")[0] == 0

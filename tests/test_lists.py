@@ -135,6 +135,7 @@ def test_prose_is_not_taken_for_a_table(file):
         ("a.json", {"joy": {"positive": SIDES[0], "negative": SIDES[1]}}),
         ("joy.json", {"positives": SIDES[0], "negatives": SIDES[1]}),
         ("joy.txt", "Glad.\nSad.\n\nGood day\nBad day\n"),
+        ("joy.txt", "Positive\nNegative\nGlad.\nSad.\nGood day\nBad day\n"),
         ("joy.jsonl", jsonl(*({"positive": one, "negative": other} for one, other in JOY["joy"]))),
         ("a.csv#mood,up,down", "down,up,mood\nSad.,Glad.,joy\nBad day,Good day,joy"),
     ],

@@ -44,6 +44,7 @@ def not_finite(vector, rng):
         ({"operation": zeros}, "zeros has no direction"),
         ({"layers": np.array([[1, 2]])}, "use `band`"),
         ({"layers": [range(1, 3)]}, "use `band`"),
+        ({"layers": "[[1, 2]]"}, "use `band`"),
         ({"ablate": "ocean"}, "use --operation ablate"),
         ({"groups": 1_000_000}, "less than or equal to 100000"),
         ({"device": "cuda:99"}, "Cannot use the device 'cuda:99'"),

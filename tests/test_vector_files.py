@@ -56,6 +56,17 @@ def test_a_layer_in_a_path_is_a_layer(tmp_path, pattern, source):
             read(source, counting, [2])
 
 
+@pytest.mark.parametrize(
+    ("names", "doubtful"), [("joy_0 joy_1", True), ("joy_0 joy_1 sea_0 sea_1", True), ("b12 b6 sea", False)]
+)
+def test_names_that_differ_only_in_a_number_may_hide_layers(tmp_path, capsys, names, doubtful):
+    said.clear()
+    for name in names.split():
+        saved(tmp_path / f"{name}.pt", STACK[0])
+    read(str(tmp_path))
+    assert ("differ only in a number" in capsys.readouterr().err) == doubtful
+
+
 def test_one_file_with_a_layer_in_its_name_serves_every_layer_unless_told(tmp_path, capsys):
     said.clear()
     path = saved(tmp_path / "layer_1/joy.pt", STACK[1])

@@ -46,6 +46,7 @@ def _triples(source: Source) -> Iterator[Triple]:
         yield from _from_rows(source, *table)
     elif isinstance(data, Text):
         lines = lines_of(source)
+        lines = lines[2:] if tuple(map(column_name, lines[:2])) == SIDES else lines
         if len(lines) % 2:
             raise TrialsError(f"{source.name} has {len(lines)} lines, which cannot alternate. Give {SHAPES}.")
         yield from _from_sides(source, _own_name(source), lines[::2], lines[1::2])

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from numbers import Integral
 from pathlib import Path
@@ -231,5 +232,6 @@ def _announce(name: object, found: dict[str, dict[int | None, np.ndarray]]) -> N
     listed = f"{blocks[0]} to {blocks[-1]}" if len(blocks) > 4 else ", ".join(map(str, blocks))
     where = f"at the output of block{'s' * (len(blocks) > 1)} {listed}" if blocks else "each for every layer"
     preamble(f"Read {len(found):,} concepts' vectors from {name}, {where}: {sample_of(list(found))}.")
-    if not blocks and len(found) > 1 and len(stems := {re.sub(r"\d+", "N", concept) for concept in found}) == 1:
-        warn(f"the concepts of {name} differ only in a number ({stems.pop()}). If it is a layer, write it as layer_N.")
+    [*_, (stem, fewest)] = Counter(re.sub(r"\d+", "N", concept) for concept in found).most_common()
+    if not blocks and fewest > 1:
+        warn(f"concepts of {name} differ only in a number, as in {stem}. If it is a layer, write it as layer_N.")

@@ -64,7 +64,10 @@ def _distinct(items: list[Any]) -> list[Any]:
 
 def _flat(value: Any) -> Any:
     items = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(items, list | tuple) and any(not isinstance(one, str) and len(_listed(one)) > 1 for one in items):
+    nested = isinstance(items, list | tuple) and any(
+        not isinstance(one, str) and len(_listed(one)) > 1 for one in items
+    )
+    if nested or (isinstance(items, str) and items.startswith("[[")):
         raise ValueError(
             "should be a flat list, one layer per cell. To edit consecutive layers in one trial, use `band`"
         )
