@@ -157,6 +157,14 @@ def test_the_text_control_is_skipped_where_two_answers_would_get_one_prompt(smal
     assert set(records.control) == {"concept"} and "Skipping for sign" in capsys.readouterr().err
 
 
+def test_sentences_drawn_again_are_new_until_they_run_out(small):
+    def trials(group):
+        drawn = group.sentences(60) + group.sentences(40)
+        yield nt.Trial(f"{len(set(drawn))} {len(group.sentences(3))} {nt.span('a', 'x')}", [], "1", ["1", "2"])
+
+    assert nt.run(**small | {"task": nt.Task("again", trials)}).prompt.str.contains("100 3 x").all()
+
+
 def test_concepts_drawn_twice_differ_unless_the_folder_began_otherwise(small, tmp_path, monkeypatch):
     def trials(group):
         [one], [other] = group.concepts(1), group.concepts(1)

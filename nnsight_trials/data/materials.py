@@ -11,5 +11,5 @@ class Materials:
     bank: Bank
     sentences: list[str]
     prompts: Prompts
-    # Format 1 began every call to `Group.concepts` with the same concept, and its folders go on as they began.
-    repeats_first_concept: bool = False
+    # In format 1, a group could draw a concept or a sentence again, and its folders go on as they began.
+    repeats_draws: bool = False

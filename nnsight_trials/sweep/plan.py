@@ -51,7 +51,7 @@ class Plan:
         self.grid = Grid(config, engine.subject, prompts_of(config), self.tasks)
         self.layers = self.grid.layers
         self.inputs = read_inputs(config, engine, self.grid.edited)
-        self.drawn_as_in_format_1: set[str] = set()  # tasks whose stored trials need `repeats_first_concept`
+        self.drawn_as_in_format_1: set[str] = set()  # tasks whose stored trials need `repeats_draws`
         for task in self.tasks:
             check_bank(task.name, task.grade, list(self.inputs.materials.bank))
         self.ablation = find_ablation(config, engine)
@@ -68,7 +68,7 @@ class Plan:
     def materials(self, task: Task, wording: str | None = None) -> Materials:
         prompts = self.grid.wordings[wording].prompts if wording else self.inputs.materials.prompts
         as_before = task.name in self.drawn_as_in_format_1
-        return replace(self.inputs.materials, prompts=prompts, repeats_first_concept=as_before)
+        return replace(self.inputs.materials, prompts=prompts, repeats_draws=as_before)
 
     def draw(self, task: Task, group: int, wording: str | None = None) -> list[Trial]:
         """Without a wording, the trials as the task itself gives them."""

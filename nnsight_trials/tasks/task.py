@@ -24,13 +24,14 @@ class Group:
         self.bank = materials.bank
         self._task, self._seed, self._materials = task, seed, materials
         self._drawn: list[str] = []
+        self._used: set[str] = set()
 
     def concepts(self, count: int) -> list[str]:
         """Distinct concepts, and others at each call.
 
         From group to group, the first goes through the whole bank before it repeats.
         """
-        if self._drawn and not self._materials.repeats_first_concept:
+        if self._drawn and not self._materials.repeats_draws:
             self._need(len(self._drawn) + count, len(self.bank), "concepts")
             more = self.rng.sample([concept for concept in self.bank if concept not in self._drawn], count)
             self._drawn += more
@@ -44,9 +45,13 @@ class Group:
         return list(self._drawn)
 
     def sentences(self, count: int) -> list[str]:
-        """Distinct neutral sentences."""
+        """Distinct neutral sentences, and others at each call while enough are left."""
         self._need(count, len(self._materials.sentences), "sentences")
-        return self.rng.sample(self._materials.sentences, count)
+        left = [sentence for sentence in self._materials.sentences if sentence not in self._used]
+        afresh = len(left) < count or self._materials.repeats_draws
+        drawn = self.rng.sample(self._materials.sentences if afresh else left, count)
+        self._used.update(drawn)
+        return drawn
 
     def _need(self, count: int, available: int, what: str) -> None:
         if available < count:
