@@ -1,16 +1,19 @@
 """Adapters that other people trained."""
 
 import json
+import shutil
 
 import peft
 import pytest
 import tiny
 import torch
 import transformers as hf
+from safetensors.torch import load, save_file
 from support import flags
 
 import nnsight_trials as nt
 from nnsight_trials.engine.adapters import bare_name, find_adapter, low_rank_pairs
+from nnsight_trials.engine.loading import load_module
 from nnsight_trials.engine.local import LocalRunner
 from nnsight_trials.engine.subject import find_subject
 from nnsight_trials.engine.tokens import encode
@@ -111,6 +114,36 @@ def test_an_adapter_that_would_give_wrong_scores_is_refused(small, tmp_path, set
     saved(small["model"], tmp_path, **settings)
     with pytest.raises(nt.TrialsError, match=message):
         opened(small["model"], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda weights: {}, "holds no weights"),
+        (lambda weights: dict(list(weights.items())[1:]), "lacks one of the two matrices"),
+        (lambda weights: {key: values * torch.nan for key, values in weights.items()}, "is not finite"),
+    ],
+)
+def test_an_adapter_with_missing_or_broken_matrices_is_refused(small, tmp_path, spoil, message):
+    saved(small["model"], tmp_path)
+    path = tmp_path / "adapter_model.safetensors"
+    save_file(spoil(load(path.read_bytes())), path)
+    with pytest.raises(nt.TrialsError, match=message):
+        opened(small["model"], tmp_path)
+
+
+def test_an_adapter_that_is_a_pointer_is_named(small, tmp_path):
+    saved(small["model"], tmp_path)
+    (tmp_path / "adapter_model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(nt.TrialsError, match="is a Git LFS pointer"):
+        opened(small["model"], tmp_path)
+
+
+def test_an_adapter_among_a_models_files_draws_a_warning(small, tmp_path, capsys):
+    folder = shutil.copytree(small["model"], tmp_path / "merged")
+    saved(small["model"], folder)
+    load_module(find_subject(str(folder), Setup()), Setup())
+    assert "merged has an adapter among its files" in capsys.readouterr().err
 
 
 def test_a_truncated_adapter_is_refused(small, tmp_path):

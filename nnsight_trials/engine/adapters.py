@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +32,7 @@ PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
 UNSUPPORTED = ("alora_invocation_tokens", "layer_replication", "arrow_config", "kasa_config")
 INCIDENTAL = ("base_model_name_or_path", "revision", "peft_version", "inference_mode", "auto_mapping", "lora_dropout")
 SETS = ("target_modules", "exclude_modules")
-MERGE = "Merge it into its base with PEFT's merge_and_unload, and give the saved folder as the model."
+MERGE = "Merge it into its base with PEFT's merge_and_unload, save it to a new folder, and give that as the model."
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ def find_adapter(source: str, subject: Subject, any_base: bool = False) -> Adapt
     if config["peft_type"] == VECTOR_KIND:
         layer, vector = trained_vector(source, folder, config, subject)
         return Adapter(folder, name, digest(vector.tobytes(), layer), added=(layer, vector))
+    check_matrices(source, load_file(folder / WEIGHTS))
     scaling = [config.get(key) for key in ("r", "lora_alpha", "use_rslora", "alpha_pattern", "use_dora")]
     content = digest((folder / WEIGHTS).read_bytes(), scaling)
     # PEFT writes its sets in any order, and each release adds settings that are off.
@@ -80,6 +82,16 @@ def trained_vector(source: str, folder: Path, config: dict[str, Any], subject: S
     if not np.isfinite(vector := load_file(folder / WEIGHTS)[VECTOR].float().numpy()).all():
         raise TrialsError(f"The vector in {source} is not finite.")
     return layer, vector
+
+
+def check_matrices(source: str, weights: dict[str, torch.Tensor]) -> None:
+    if not weights:
+        raise TrialsError(f"The adapter {source} holds no weights. Save it again.")
+    halves = Counter(match[1] for key in weights if (match := KEY.fullmatch(key)))
+    if lone := [path for path, count in halves.items() if count == 1]:
+        raise TrialsError(f"The adapter {source} lacks one of the two matrices of {lone[0]}. Save it again.")
+    if broken := [key for key, values in weights.items() if not values.isfinite().all()]:
+        raise TrialsError(f"The adapter {source} is not finite in {broken[0]}. Its training may have diverged.")
 
 
 def check_kind(source: str, config: dict[str, Any]) -> None:

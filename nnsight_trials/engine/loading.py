@@ -9,6 +9,7 @@ import torch
 from nnsight import TransformersModel
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, GenerationConfig
 
+from ..console import warn
 from ..errors import TrialsError, brief
 from ..settings import Setup
 from .attention import use_sparing_attention
@@ -64,6 +65,11 @@ def load_module(subject: Subject, setup: Setup) -> Any:
         )
     if missing := sorted(report["missing_keys"]):
         raise TrialsError(f"{subject.name} lacks weights, such as {missing[0]}, which would be left random.")
+    if getattr(module, "peft_config", None):
+        warn(
+            f"{subject.name} has an adapter among its files, which is applied although the records name none. "
+            "If it is already merged into the weights, it now counts twice: remove its adapter_* files."
+        )
     set_up(module, subject, setup)
     return module
 
