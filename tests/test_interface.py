@@ -3,9 +3,11 @@
 import inspect
 import subprocess
 import sys
+from importlib.metadata import requires
 
 import generated
 import pytest
+from packaging.requirements import Requirement
 from support import flags
 
 import nnsight_trials as nt
@@ -37,3 +39,9 @@ def test_a_finished_sweep_imports_no_torch_until_something_changes(small, tmp_pa
     assert cli(*words)[0] == 0 and len(nt.load(tmp_path / "run")) == 10
     concepts.write_text("apple\nlemon\n")
     assert "different concept bank" in cli(*words)[2]
+
+
+@pytest.mark.parametrize(("name", "broken"), [("gguf", "0.10.0"), ("openai", "1.50.0"), ("accelerate", "1.0.0")])
+def test_releases_that_fail_are_ruled_out(name, broken):
+    wanted = map(Requirement, requires("nnsight-trials"))
+    assert broken not in next(one for one in wanted if one.name == name).specifier

@@ -312,3 +312,11 @@ def test_a_dry_run_counts_jobs_without_a_server(cli, llama, monkeypatch):
         "2,000 trials, 2,000 to do, in at least 5 jobs"
         in cli("run", "--model", "tiny-llama", "--task", "localise", "--remote", "--dry-run")[1]
     )
+
+
+def test_a_new_client_resubmits_a_job_whose_link_has_expired(stream, server):
+    first = stream(2)
+    next(first)
+    first.close()  # as if killed, and resumed an hour later
+    server.refusals = [("/result/0", 403, b"<Error>Request has expired</Error>")]
+    assert doubled(stream(2), 2) and len(server.jobs) == 2 and not server.refusals

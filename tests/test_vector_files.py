@@ -197,3 +197,13 @@ def test_bad_vectors_are_not_saved(tmp_path, vectors, options, message):
     with pytest.raises(TrialsError, match=message):
         save_vectors(vectors, tmp_path / "v.safetensors", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_many_files_from_another_model_draw_one_warning(tmp_path, capsys):
+    said.clear()
+    for concept in ("joy", "woe", "awe"):
+        for layer in (0, 1):
+            held = {"vector": STACK[layer], "model_name": "Other", "concept_name": concept, "layer": layer}
+            saved(tmp_path / f"layer_{layer}/{concept}.pt", held)
+    read(tmp_path, "outputs")
+    assert capsys.readouterr().err.count("was made from Other") == 1
