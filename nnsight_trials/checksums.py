@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 
 from .console import warn
 from .errors import TrialsError, brief
-from .storage import cache_folder, digest, write_bytes
+from .storage import cache_folder, digest, refuse_pointer, write_bytes
 
 MARK = "nnsight-trials-sha256:"
 BLANK = MARK + "0" * 64
@@ -37,6 +37,7 @@ def read_checked(path: Path, advice: str) -> bytes:
         content = path.read_bytes()
     except OSError as error:
         raise TrialsError(f"Cannot read {path}: {error.strerror}.") from None
+    refuse_pointer(path, content)
     seal = SEAL.search(content)
     if seal and hashlib.sha256(content.replace(seal[0], BLANK.encode(), 1)).hexdigest() != seal[1].decode():
         raise damaged(path, "it does not match its checksum", advice)

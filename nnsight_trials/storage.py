@@ -17,6 +17,7 @@ from .console import notice
 from .errors import TrialsError, brief
 
 LOCK_SECONDS = 60
+LFS_POINTER = b"version https://git-lfs."
 
 
 def digest(*parts: object) -> str:
@@ -91,6 +92,11 @@ def _busy(path: Path, what: str) -> TrialsError:
         f"Process {owner[0]} on {owner[1]} is writing {what}, or was killed while it did. This file system cannot "
         f"tell which. If that job has ended, delete {path} and run again."
     )
+
+
+def refuse_pointer(path: Path, start: bytes) -> None:
+    if start.startswith(LFS_POINTER):
+        raise TrialsError(f"{path} is a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
 
 
 def check_format(found: object, supported: int, what: object) -> None:

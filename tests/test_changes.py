@@ -136,6 +136,12 @@ def test_a_task_that_becomes_joint_is_another_task(small, whole, copy, tmp_path)
         nt.run(**small, out=tmp_path / "joint")
 
 
+def test_records_that_git_lfs_has_not_fetched_are_not_called_damaged(copy):
+    next(copy.rglob("*.parquet")).write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(nt.TrialsError, match="git lfs pull"):
+        nt.load(copy)
+
+
 def test_pooling_two_dtypes_draws_a_warning(small, whole, tmp_path, capsys):
     nt.run(**small, dtype="bfloat16", out=tmp_path / "half")
     nt.load(whole, tmp_path / "half")

@@ -173,6 +173,22 @@ def test_an_incomplete_checkpoint_is_refused_with_its_cause(copied, spoil, messa
         subject_of(copied)
 
 
+@pytest.mark.parametrize(
+    "name", ["model.safetensors", "config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
+)
+def test_a_checkpoints_file_that_is_cut_short_is_named(copied, name):
+    (copied / name).write_bytes((copied / name).read_bytes()[:-20])
+    with pytest.raises(nt.TrialsError, match=f"/{name} is damaged or cut short"):
+        loading.load_module(subject_of(copied), Setup())
+
+
+def test_a_config_that_does_not_fit_the_weights_is_named(copied):
+    path = copied / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"vocab_size": 950}))
+    with pytest.raises(nt.TrialsError, match="other shapes than its config"):
+        loading.load_module(subject_of(copied), Setup())
+
+
 def test_a_checkpoint_that_lacks_a_matrix_is_refused(copied):
     tensors = load_file(copied / "model.safetensors")
     save_file({key: value for key, value in tensors.items() if "1.mlp.up" not in key}, copied / "model.safetensors")

@@ -3,7 +3,7 @@
 import pytest
 import tiny
 import transformers as hf
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 import nnsight_trials as nt
 from nnsight_trials.engine.chat import reasoning
@@ -32,6 +32,7 @@ def opening(text, condition="true"):
 @pytest.fixture(scope="module")
 def subject_with(family):
     module = hf.AutoModelForCausalLM.from_pretrained(family("llama"), use_kernels=False)
+    module.resize_token_embeddings(902, mean_resizing=False)  # room for two added tokens
 
     def build(template, vocabulary=None):
         tokenizer = hf.PreTrainedTokenizerFast(
@@ -69,6 +70,46 @@ def test_the_prompt_ends_where_the_answer_starts(subject_with, template, closed,
     closing = "<end><turn>assistant<on>final<say>" if template == CHANNELS else "\n</think>\n\n"
     assert reasoning(subject.tokenizer).closing == closing
     assert bool(subject.framing) == changed and subject.tokenizer.decode(subject.stop_ids[0]) == "<end>"
+
+
+@pytest.mark.parametrize(
+    ("start", "end"), [("<|START_THINKING|>", "<|END_THINKING|>"), ("<|begin_of_thought|>", "<|end_of_thought|>")]
+)
+def test_a_block_with_piped_tags_is_closed_once(subject_with, start, end):
+    for written in (start, start + end):
+        subject = subject_with(tiny.TEMPLATES["chatml"] + opening(written))
+        assert encode(subject, nt.Trial("Hi")).text == ASKED + start + end
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        (tiny.TEMPLATES["chatml"] + opening("<|think|>"), "does not show how that block closes"),
+        ("{{ messages[0].content + 1 }}", "chat template refuses this prompt"),
+        ("{% for part in messages[0].content %}{{ part.text }}{% endfor %}<turn>", "leaves out the user's text"),
+    ],
+)
+def test_a_template_that_cannot_be_followed_is_refused(subject_with, template, message):
+    with pytest.raises(nt.TrialsError, match=message):
+        subject_with(template)
+
+
+def test_a_token_that_the_model_lacks_is_named(subject_with):
+    vocabulary = Tokenizer.from_str(tiny.vocabulary().to_str())
+    vocabulary.add_special_tokens(["<fits>", "<too>", "<new>"])
+    with pytest.raises(nt.TrialsError, match="'<new>', for which it has no embedding"):
+        subject_with("<new>" + tiny.TEMPLATES["chatml"], vocabulary)
+
+
+def test_an_end_token_that_the_tokenizer_appends_is_left_out(subject_with):
+    vocabulary = Tokenizer.from_str(tiny.vocabulary().to_str())
+    ends = [("<bos>", 1), ("<eos>", 2)]
+    vocabulary.post_processor = processors.TemplateProcessing(single="<bos> $A <eos>", special_tokens=ends)
+    usual, appending = subject_with(None), subject_with(None, vocabulary)
+    trial = nt.Trial("Hi", expected="1", choices=["1", "10"])
+    prompt = encode(usual, trial)
+    assert vars(encode(appending, trial)) == vars(prompt) and appending.framing and not usual.framing
+    assert answers(appending, prompt, trial).forms == answers(usual, prompt, trial).forms
 
 
 def test_a_task_that_closes_the_block_itself_is_left_to(subject_with):

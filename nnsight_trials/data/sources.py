@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import TrialsError, brief
-from .text import parse_json, read_text, refuse_many, refuse_pointer, sample_of, tidy
+from ..storage import refuse_pointer
+from .text import parse_json, read_text, refuse_many, sample_of, tidy
 
 TYPES = ".txt, .csv, .tsv, .json, .jsonl or .parquet"
 # Any other ending may be a plain list, as `words.en` is; its content is checked instead.

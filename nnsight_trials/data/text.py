@@ -11,10 +11,10 @@ from typing import Any
 from ..console import warn
 from ..errors import TrialsError, brief
 from ..spans import MARKS
+from ..storage import refuse_pointer
 
 MAX_BYTES = 10_000_000
 MAX_ITEMS = 20_000
-LFS_POINTER = b"version https://git-lfs."
 INVISIBLE = "\u200b\ufeff"  # left by web pages, and by joining two files that start with a byte-order mark
 NOT_TEXT = re.compile(f"[\x00-\x1f\x7f-\x9f\ud800-\udfff{MARKS}]")
 
@@ -37,11 +37,6 @@ def read_text(path: Path) -> str:
     if text.lstrip().startswith("```"):
         raise TrialsError(f"{path} starts with a Markdown code fence. Remove the ``` lines.")
     return re.sub("\r\n?", "\n", text)
-
-
-def refuse_pointer(path: Path, start: bytes) -> None:
-    if start.startswith(LFS_POINTER):
-        raise TrialsError(f"{path} is a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -6,14 +6,13 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from jinja2 import TemplateError
-
 from ..errors import TrialsError, brief
 
 # Some templates print today's date, which would make each day's prompts a different experiment.
 DATE = datetime(2024, 7, 26)
 CLOCK = re.compile(r"""strftime_now\(\s*(?:(['"])(.*?)\1|[^()]*)\s*\)""")
 OPEN_BLOCK = re.compile(r"([<\[])([\w:]*(?:think|thinking|thought|reasoning)[>\]])\s*$", re.IGNORECASE)
+PIPED_BLOCK = re.compile(r"<\|(start|begin)?_?(?:of_)?(?:think|thinking|thought|reasoning)\|>(?=\s*$)", re.IGNORECASE)
 # Stand-ins that show where a template puts each part of a conversation.
 QUESTION, THOUGHT, ANSWER = "Is it so?", "Let me see.", "It is so."
 THOUGHT_KEYS = ("thinking", "reasoning", "reasoning_content")
@@ -51,7 +50,7 @@ def conversation(tokenizer: Any, turns: Sequence[str], system: str | None = None
         messages.insert(0, {"role": "system", "content": system})
     try:
         text = applied(tokenizer, messages, reply=True, thinking=thinking)
-    except TemplateError as error:
+    except Exception as error:  # a template can raise Python's errors as well as Jinja's
         if not system:
             raise TrialsError(f"The model's chat template refuses this prompt: {brief(error)}") from error
         text = ""
@@ -80,7 +79,7 @@ def exchange(tokenizer: Any, thinking: bool = False, follow_up: bool = False) ->
     messages = [question, {"role": "assistant", "content": ANSWER, **thoughts}, *[question] * follow_up]
     try:
         return applied(tokenizer, messages, reply=follow_up, thinking=thinking)
-    except TemplateError:
+    except Exception:
         return ""
 
 
@@ -92,6 +91,8 @@ def reasoning(tokenizer: Any) -> Reasoning | None:
     asked = conversation(tokenizer, [QUESTION], thinking=True)
     if found := re.match(f"{re.escape(asked)}(.*){THOUGHT}(.+){ANSWER}", exchange(tokenizer, thinking=True), re.DOTALL):
         return Reasoning(found[1], found[2])
+    if (tag := PIPED_BLOCK.search(asked)) and tag[1]:
+        return Reasoning("", tag[0].replace(tag[1], "END" if tag[1].isupper() else "end"))
     tag = OPEN_BLOCK.search(asked)
     return Reasoning("", f"\n{tag[1]}/{tag[2]}\n\n") if tag else None
 
@@ -102,6 +103,13 @@ def lead_in(tokenizer: Any) -> str:
     if not tokenizer.chat_template:
         return ""
     asked, block = conversation(tokenizer, [QUESTION]), reasoning(tokenizer)
+    if QUESTION not in asked:
+        raise TrialsError("The model's chat template leaves out the user's text. It must take a turn as plain text.")
+    if not block and (tag := PIPED_BLOCK.search(asked)):
+        raise TrialsError(
+            f"The model's chat template ends in {tag[0]} and does not show how that block closes, so the answer "
+            "cannot be found. Save a copy of the model whose template closes it."
+        )
     if block and not block.opening and asked.endswith(conversation(tokenizer, [QUESTION], thinking=True)[-20:]):
         return block.closing  # thinking cannot be switched off
     # An earlier turn, because some templates give the last one an empty thought that the model never writes.

@@ -16,9 +16,16 @@ from ..errors import TrialsError, brief
 from ..settings import Setup
 from ..storage import digest
 from .borrowing import module_identity, unwrapped
-from .chat import lead_in
-from .vocabulary import adapted_tokenizer, load_tokenizer, stop_ids, tokenizer_identity, with_processor_template
-from .weights import folder_revision, folder_weights, former_revision, refuse_pointers
+from .chat import QUESTION, lead_in, render
+from .vocabulary import (
+    adapted_tokenizer,
+    appended,
+    load_tokenizer,
+    stop_ids,
+    tokenizer_identity,
+    with_processor_template,
+)
+from .weights import folder_revision, folder_weights, former_revision, refuse_damaged, refuse_pointers
 
 UNLIMITED = 2**31
 IMAGE_TEXT_ONLY = ("mistral3",)  # transformers has no text-only class for these
@@ -101,6 +108,8 @@ def find_subject(source: Any, setup: Setup) -> Subject:
     if adapter := adapter_folder(setup.adapter) if setup.adapter else None:
         tokenizer = adapted_tokenizer(tokenizer, adapter, setup.trust_remote_code)
     changes = [lead_in(tokenizer), tokenizer is not own and tokenizer_identity(tokenizer)]
+    changes += ["without appended tokens"] * bool(appended(tokenizer))
+    refuse_unknown_tokens(subject, tokenizer)
     framing = digest(changes) if any(changes) else ""
     stops = stop_ids(tokenizer, subject.stop_ids)
     return replace(subject, tokenizer=tokenizer, stop_ids=stops, framing=framing, adapter=adapter)
@@ -123,8 +132,11 @@ def stored_subject(source: str, setup: Setup) -> tuple[Subject, Any]:
         tokenizer = own = load_tokenizer(source, setup.revision, setup.trust_remote_code)
         if config.get_text_config() is not config:
             tokenizer = with_processor_template(own, source, setup.revision)
-        with contextlib.suppress(OSError):
+        try:
             declared = GenerationConfig.from_pretrained(source, revision=setup.revision).eos_token_id
+        except OSError:
+            if (folder / "generation_config.json").is_file():  # a model need not have one
+                raise
     known = (tokenizer, config, listed(declared))
     if not local:
         commit = hub_revision(source, setup)
@@ -169,6 +181,15 @@ def refuse_other_kinds(source: str, config: Any, trusted: bool) -> None:
         raise TrialsError(f"{source} is a {config.model_type} model. Choose a decoder-only language model.")
 
 
+def refuse_unknown_tokens(subject: Subject, tokenizer: Any) -> None:
+    last = max(tokenizer(render(tokenizer, [QUESTION])).input_ids)
+    if last >= getattr(subject.text_config, "vocab_size", UNLIMITED):
+        raise TrialsError(
+            f"Prompts for {subject.name} hold the token {tokenizer.decode(last)!r}, for which it has no embedding. "
+            "Use the tokenizer that it was trained with, or save the model with its resized embeddings."
+        )
+
+
 def adapter_folder(source: str) -> Path:
     """A training run's folder stands for the adapter in it."""
     folder = Path(source).expanduser().resolve()
@@ -184,10 +205,16 @@ def loading_errors(source: str) -> Iterator[None]:
     except TrialsError:
         raise
     except Exception as error:
+        if local := Path(source).is_dir():
+            refuse_damaged(Path(source))
         if isinstance(error.__cause__, GatedRepoError) or "gated repo" in str(error):
             advice = f"is gated. Accept its terms at https://huggingface.co/{source}, then run `hf auth login`."
         elif "trust_remote_code" in str(error):
             advice = "runs code of its own. Read that code, then pass --trust-remote-code."
+        elif "ignore_mismatched_sizes" in str(error):
+            advice = "has weights of other shapes than its config.json gives. Save the two together again."
+        elif local:
+            advice = f"cannot be loaded: {brief(error)}"
         else:
             advice = f"cannot be loaded. Give a Hub id such as org/name, or a model folder. ({brief(error)})"
         raise TrialsError(f"The model {source} {advice}") from error

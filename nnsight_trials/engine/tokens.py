@@ -10,7 +10,7 @@ from ..spans import repeated, unmark
 from ..trial import Injection, Trial
 from .chat import render
 from .subject import Subject
-from .vocabulary import control_tokens
+from .vocabulary import appended, control_tokens
 
 MAX_CHOICES = 1000
 Tokens = tuple[int, ...]
@@ -86,15 +86,16 @@ def _encode(tokenizer: Any, turns: tuple[str, ...], system: str | None, prefill:
     encoded = tokenizer(
         text, add_special_tokens=not tokenizer.chat_template, return_offsets_mapping=True, verbose=False
     )
-    return Prompt(text, tuple(encoded.input_ids), encoded.offset_mapping, spans, repeated(marked))
+    size = len(encoded.input_ids) - appended(tokenizer)
+    return Prompt(text, tuple(encoded.input_ids[:size]), encoded.offset_mapping[:size], spans, repeated(marked))
 
 
 def continuations(tokenizer: Any, prompt: Prompt, texts: list[str]) -> list[Tokens]:
     """Each text's tokens when tokenised with the prompt, or () if it would change the prompt's own."""
     whole = [prompt.text + text for text in texts]
     rows = tokenizer(whole, add_special_tokens=not tokenizer.chat_template, verbose=False).input_ids
-    size = len(prompt.ids)
-    return [tuple(ids[size:]) if tuple(ids[:size]) == prompt.ids else () for ids in rows]
+    size, end = len(prompt.ids), -appended(tokenizer) or None
+    return [tuple(ids[size:end]) if tuple(ids[:size]) == prompt.ids else () for ids in rows]
 
 
 def answers(subject: Subject, prompt: Prompt, trial: Trial) -> Answers:

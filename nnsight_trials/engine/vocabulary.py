@@ -80,6 +80,13 @@ def tokenizer_identity(tokenizer: Any) -> str:
     return digest(*stages, used, ends, tokenizer.chat_template)
 
 
+@lru_cache(maxsize=8)
+def appended(tokenizer: Any) -> int:
+    """How many tokens a base model's tokenizer adds after a text. A prompt that kept them would end too late."""
+    added = tokenizer("one", add_special_tokens=not tokenizer.chat_template, return_special_tokens_mask=True)
+    return added.special_tokens_mask[::-1].index(0)
+
+
 def stop_ids(tokenizer: Any, declared: list[int]) -> list[int]:
     """The end-of-turn token comes first. In a transcript, any token with a new line in it ends the reply."""
     found = [end_of_turn(tokenizer), tokenizer.eos_token_id, *declared]

@@ -1,15 +1,18 @@
 """What a local model is known by: hashes of its files."""
 
 import contextlib
+import json
 import os
 import time
 from pathlib import Path
 
 import xxhash
+from safetensors import SafetensorError, safe_open
 
+from ..checksums import damaged
 from ..console import progress
-from ..errors import TrialsError
-from ..storage import cache_folder, digest, read_json, write_json
+from ..errors import TrialsError, brief
+from ..storage import cache_folder, digest, read_json, refuse_pointer, write_json
 
 SUFFIXES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".py")
 TOKENIZER_EXTRAS = ("merges.txt", "vocab.txt", "*.tiktoken", "additional_chat_templates/*.jinja")
@@ -18,7 +21,7 @@ CHUNK_BYTES = 2**24
 REMEMBERED_BYTES = 2**24  # a smaller file is quicker to hash than to look up
 # A second write within one tick of the file system's clock leaves the times as they were.
 SETTLED_SECONDS = 3
-POINTER, POINTER_BYTES = b"version https://git-lfs", 1024
+POINTER_BYTES = 1024
 FORMAT = 1
 
 
@@ -34,8 +37,20 @@ def loaded_files(folder: Path) -> list[Path]:
 
 def refuse_pointers(folder: Path) -> None:
     for path in loaded_files(folder):
-        if path.stat().st_size < POINTER_BYTES and path.read_bytes().startswith(POINTER):
-            raise TrialsError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.")
+        if path.stat().st_size < POINTER_BYTES:
+            refuse_pointer(path, path.read_bytes())
+
+
+def refuse_damaged(folder: Path) -> None:
+    """Name a file that is cut short, which the libraries' own errors do not."""
+    for path in loaded_files(folder):
+        try:
+            if path.suffix == ".json":
+                json.loads(path.read_bytes())
+            elif path.suffix == ".safetensors":
+                safe_open(path, "pt")
+        except (ValueError, SafetensorError) as error:
+            raise damaged(path, brief(error), "Copy or download it again.") from None
 
 
 def folder_revision(folder: Path) -> str:

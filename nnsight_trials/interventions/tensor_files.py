@@ -10,8 +10,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 from ..checksums import read_checked
-from ..data.text import refuse_pointer
 from ..errors import TrialsError, brief
+from ..storage import refuse_pointer
 
 SUFFIXES = (".safetensors", ".npy", ".npz", ".pt", ".pth", ".gguf")
 MAX_BYTES = 4 * 10**9
