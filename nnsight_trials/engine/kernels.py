@@ -11,7 +11,7 @@ AFTER_KEYS = {"q_proj", "o_proj", "mlp"}  # parts of a block on which its keys a
 
 
 class OneDnnLinear(torch.nn.Linear):
-    """torch sends float32 products to MKL, and oneDNN does the same arithmetic sooner. It has no backward."""
+    """torch sends float32 products to MKL, and on AMD oneDNN does the same sooner. It has no backward."""
 
     wanted: torch.Tensor | None = None  # see `only_at`
 
