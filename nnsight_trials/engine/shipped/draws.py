@@ -11,6 +11,10 @@ def is_draw(direction: str) -> bool:
     return ":" in direction
 
 
+def is_dropout(direction: str) -> bool:
+    return direction.startswith("dropout:")
+
+
 def drawn(direction: str, scale: float, offset: int) -> np.ndarray:
     """The scaled vector of `normal:WIDTH:SEED` or `dropout:WIDTH:SEED` at an edit's `offset`-th token."""
     kind, width, seed = direction.split(":")

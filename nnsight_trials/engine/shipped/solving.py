@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+from .draws import MOST_DROPPED, is_dropout
 from .inputs import Results
 from .scoring import score_rows
 
@@ -29,14 +30,36 @@ def solve_rows(model: Any, problems: list[Any], options: Options) -> Results:
             target = max(targets[number], TINY)
             tried[number].append((guesses[number], math.log(max(kl, TINY) / target)))
             best, error = min(tried[number], key=lambda point: abs(point[1]))
-            if abs(error) < TOLERANCE or len(tried[number]) == MAX_ROUNDS:
+            done = abs(error) < TOLERANCE or len(tried[number]) == MAX_ROUNDS
+            guess = None if done else next_guess(tried[number], problems[number]["rows"])
+            if guess is None:
                 del guesses[number]
                 yield number, {"factor": math.exp(best), "kl": target * math.exp(error), "target": target}
             else:
-                guesses[number] = next_guess(tried[number])
+                guesses[number] = guess
 
 
-def next_guess(points: list[tuple[float, float]]) -> float:
+def next_guess(points: list[tuple[float, float]], rows: list[Row]) -> float | None:
+    """The next log factor, or None if dropout falls short at its highest rate."""
+    rates = [edit["scale"] for row in rows for edit in row["edits"] if is_dropout(edit["direction"])]
+    if not any(rates):
+        return interpolated(points)
+    guess = min(bisected(points), math.log(MOST_DROPPED / max(rates)))
+    return None if guess == points[-1][0] else guess
+
+
+def bisected(points: list[tuple[float, float]]) -> float:
+    """A guess from nothing but whether each KL was too high or too low.
+
+    The least change in dropout's rate can zero other elements. Interpolating would carry the KLs' rounding errors into
+    the rate, so that the edit would differ with the batch and the machine.
+    """
+    last, error = points[-1]
+    across = [guess for guess, other_error in points if (other_error > 0) != (error > 0)]
+    return (last + across[-1]) / 2 if across else last - math.copysign(MAX_STEP, error)
+
+
+def interpolated(points: list[tuple[float, float]]) -> float:
     """KL is close to a power of the scale, so work in logarithms: interpolate if possible, else step."""
     last, error = points[-1]
     across = [point for point in points if (point[1] > 0) != (error > 0)]
