@@ -1,7 +1,5 @@
 """Operations, sites and bands against plain hooks, which work each edit out from its definition."""
 
-import itertools
-
 import numpy as np
 import pytest
 import tiny
@@ -11,7 +9,6 @@ from support import BASELINE, assert_same_records
 
 import nnsight_trials as nt
 from nnsight_trials.data.prompts import read_prompts
-from nnsight_trials.engine.shipped import solving
 
 OPERATIONS = ["add", "noise", "dropout", "scale", "ablate"]
 SITES = ["block", "attention", "mlp"]
@@ -175,22 +172,6 @@ def test_operations_are_matched_by_kl(small, hooks):
     records = nt.run(**small | grid | {"groups": 1})
     assert records.matched_kl.to_numpy() == pytest.approx(0.05, rel=0.1)
     assert max(replay_gap(hooks, shown) for shown in nt.show(records, 6)) < 1e-3
-
-
-@pytest.mark.parametrize("rounding", [1 - 1e-4, 1 + 1e-4])
-def test_rounding_does_not_move_a_solved_rate_of_dropout(small, monkeypatch, rounding):
-    """Another batch or machine rounds the KL otherwise, and any change in the rate can drop other elements."""
-    grid = small | {"task": SHORT, "operation": "dropout", "dose": "kl", "groups": 1}
-    grid |= {"strengths": [0.01, 0.05, 0.2, 50]}  # the last is out of reach
-
-    def solved():
-        records = nt.run(**grid).sort_values("strength")
-        assert records.matched_kl[:3].tolist() == pytest.approx(grid["strengths"][:3], rel=0.1)
-        return [edits[0]["scale"] for edits in records.edits]
-
-    exact, measure, errors = solved(), solving.mean_kls, itertools.cycle([rounding, 1 / rounding, 1])
-    monkeypatch.setattr(solving, "mean_kls", lambda *given: [kl * next(errors) for kl in measure(*given)])
-    assert solved() == exact and max(exact) == pytest.approx(0.99)
 
 
 def test_an_injection_can_take_the_kl_of_the_sweeps_operation(small):

@@ -51,6 +51,11 @@ class Dose(NamedTuple):
         return [(layer, self.site) for layer in self.layers]
 
     @property
+    def matches_nothing(self) -> bool:
+        """Whether it is to match an edit that changes nothing. Solving for that would chase rounding errors."""
+        return self.like is not None and self.strength == self.like.neutral
+
+    @property
     def standard(self) -> "Dose":
         """The dose that sets this one's size."""
         return self._replace(operation=self.like or self.operation, directions=self.concept, like=None)
@@ -76,6 +81,11 @@ def kl_row(prompt: Prompt, made: Made) -> Row:
 
 def refuse_unusable(operation: Operation, strengths: Sequence[float], kind: str, width: int) -> None:
     """Try the operation on a made-up target, so that it fails before any weights load."""
+    if kind == "kl" and min(strengths, default=0) < 0 and not operation.needs_vector:
+        raise TrialsError(
+            f"A negative KL reverses the concept's vector, and the operation {operation.name} has none. "
+            "Give --strengths from 0 up."
+        )
     vector = Direction.of(np.linspace(-1, 2, width)).vector
     for strength in [FIRST_GUESS] if kind == "kl" else strengths:
         found, again = (
@@ -144,9 +154,12 @@ class Doser:
         matched = {
             dose: (size if dose.like == dose.operation else _guess(1), size)
             for dose, size in found.items()
-            if dose.like and dose.strength != dose.like.neutral and dose.standard != dose._replace(like=None)
+            if dose.like and not dose.matches_nothing and dose.standard != dose._replace(like=None)
         }
-        return found | self._solve(matched)
+        idle = {
+            dose: Size(dose.operation.neutral, size.by_norm) for dose, size in found.items() if dose.matches_nothing
+        }
+        return found | idle | self._solve(matched)
 
     def _standard_size(self, dose: Dose) -> Size:
         if self._kind == "kl" and dose.strength:

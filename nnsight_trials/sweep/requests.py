@@ -100,7 +100,9 @@ class Requests:
     def _sized_by(self, task: Task, planned: Planned, doses: list[Dose]) -> list[Dose | Match]:
         prompt = planned.trial.matched_on
         return [
-            Match(prompt, one, dose, self._seed(task, planned, one)) if prompt and one.same_kl else dose
+            Match(prompt, one, dose, self._seed(task, planned, one))
+            if prompt and one.same_kl and not dose.matches_nothing
+            else dose
             for one, dose in zip(planned.trial.injections, doses, strict=False)  # the text control has no doses
         ]
 

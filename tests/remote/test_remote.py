@@ -113,6 +113,9 @@ def test_the_further_tasks_match_local(tiny):
     read = [readings(frame[frame.task == "think-about"]) for frame in (there, here)]
     pd.testing.assert_frame_equal(*read, atol=2e-4, rtol=0)
     assert there[there.relayed].prompt.nunique() > 1
+    dropped = [frame[frame.variant.str.endswith("dropout", na=False)] for frame in (there, here)]
+    rates = [sorted(edits[0]["scale"] for edits in frame.edits) for frame in dropped]
+    assert len(rates[0]) == 4 and rates[0] == pytest.approx(rates[1], rel=1e-12)
 
 
 def test_a_readout_from_a_notebook_cell_runs(tiny, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -29,34 +30,44 @@ def solve_rows(model: Any, problems: list[Any], options: Options) -> Results:
         for number, kl in zip(list(guesses), mean_kls(model, scaled, options), strict=True):
             target = max(targets[number], TINY)
             tried[number].append((guesses[number], math.log(max(kl, TINY) / target)))
-            best, error = min(tried[number], key=lambda point: abs(point[1]))
-            done = abs(error) < TOLERANCE or len(tried[number]) == MAX_ROUNDS
-            guess = None if done else next_guess(tried[number], problems[number]["rows"])
-            if guess is None:
+            rate = dropout_rate(problems[number]["rows"])
+            if abs(tried[number][-1][1]) < TOLERANCE or len(tried[number]) == MAX_ROUNDS:
+                # Where the KL jumps past its target, the last rates are so alike that rounding would choose.
+                best, error = closest(tried[number], TOLERANCE if rate else 0)
                 del guesses[number]
                 yield number, {"factor": math.exp(best), "kl": target * math.exp(error), "target": target}
+            elif rate:
+                guesses[number] = bisected(tried[number], math.log(MOST_DROPPED / rate))
             else:
-                guesses[number] = guess
+                guesses[number] = interpolated(tried[number])
 
 
-def next_guess(points: list[tuple[float, float]], rows: list[Row]) -> float | None:
-    """The next log factor, or None if dropout falls short at its highest rate."""
-    rates = [edit["scale"] for row in rows for edit in row["edits"] if is_dropout(edit["direction"])]
-    if not any(rates):
-        return interpolated(points)
-    guess = min(bisected(points), math.log(MOST_DROPPED / max(rates)))
-    return None if guess == points[-1][0] else guess
+def dropout_rate(rows: list[Row]) -> float:
+    return max((edit["scale"] for row in rows for edit in row["edits"] if is_dropout(edit["direction"])), default=0)
 
 
-def bisected(points: list[tuple[float, float]]) -> float:
+def closest(points: list[tuple[float, float]], slack: float) -> tuple[float, float]:
+    """The point that met the target, or else the first within `slack` of the nearest."""
+    least = min(abs(error) for _, error in points)
+    return next(point for point in points if abs(point[1]) <= least + slack * (least >= TOLERANCE))
+
+
+def bisected(points: list[tuple[float, float]], ceiling: float) -> float:
     """A guess from nothing but whether each KL was too high or too low.
 
     The least change in dropout's rate can zero other elements. Interpolating would carry the KLs' rounding errors into
     the rate, so that the edit would differ with the batch and the machine.
     """
-    last, error = points[-1]
-    across = [guess for guess, other_error in points if (other_error > 0) != (error > 0)]
-    return (last + across[-1]) / 2 if across else last - math.copysign(MAX_STEP, error)
+    too_high = {guess: error > 0 for guess, error in sorted(points)}
+    gaps = list(itertools.pairwise(too_high))
+    if crossings := [(low, high) for low, high in gaps if too_high[low] != too_high[high]]:
+        return sum(crossings[0]) / 2
+    if not any(too_high.values()):
+        if max(too_high) < ceiling:
+            return min(max(too_high) + MAX_STEP, ceiling)
+        if gaps:  # the highest rate falls short, but the KL may peak below it
+            return sum(max(gaps, key=lambda gap: math.exp(gap[1]) - math.exp(gap[0]))) / 2
+    return min(too_high) - MAX_STEP
 
 
 def interpolated(points: list[tuple[float, float]]) -> float:
