@@ -150,21 +150,18 @@ class Doser:
         if self._kind == "kl":
             new = [dose for dose in dict.fromkeys(standards.values()) if dose.strength and dose not in self._solved]
             self._solved |= self._solve({dose: (_guess(dose.strength), None) for dose in new})
-        found = {dose: self._standard_size(standard) for dose, standard in standards.items()}
+        found = {dose: self._standard_size(dose) for dose in standards}
         matched = {
             dose: (size if dose.like == dose.operation else _guess(1), size)
             for dose, size in found.items()
             if dose.like and not dose.matches_nothing and dose.standard != dose._replace(like=None)
         }
-        idle = {
-            dose: Size(dose.operation.neutral, size.by_norm) for dose, size in found.items() if dose.matches_nothing
-        }
-        return found | idle | self._solve(matched)
+        return found | self._solve(matched)
 
     def _standard_size(self, dose: Dose) -> Size:
         if self._kind == "kl" and dose.strength:
-            return self._solved[dose]
-        return Size(dose.strength, self._kind == "norm")
+            return self._solved[dose.standard]
+        return Size(dose.operation.neutral if dose.matches_nothing else dose.strength, self._kind == "norm")
 
     def _solve(self, starts: Mapping[Dose, tuple[Size, Size | None]]) -> dict[Dose, Size]:
         """From each start, to the KL of the dose's standard at the second size or, without one, to its strength."""

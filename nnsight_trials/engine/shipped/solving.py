@@ -49,7 +49,8 @@ def dropout_rate(rows: list[Row]) -> float:
 def closest(points: list[tuple[float, float]], slack: float) -> tuple[float, float]:
     """The point that met the target, or else the first within `slack` of the nearest."""
     least = min(abs(error) for _, error in points)
-    return next(point for point in points if abs(point[1]) <= least + slack * (least >= TOLERANCE))
+    bound = least if least < TOLERANCE else least + slack
+    return next(point for point in points if abs(point[1]) <= bound)
 
 
 def bisected(points: list[tuple[float, float]], ceiling: float) -> float:
